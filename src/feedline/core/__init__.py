@@ -1,0 +1,1 @@
+"""What every other folder builds on: errors, arrays, kernels, memory and threads."""

@@ -1,0 +1,74 @@
+"""The hash behind every shuffle and random draw.
+
+It is ours, and frozen, because saved states depend on it and NumPy's streams may change.
+"""
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.kernel import brief_kernel, helper, inline, kernel
+from feedline.core.native import shift_right
+from feedline.core.types import Ints
+
+# The increment and multipliers of SplitMix64 (Steele, Lea and Flood, 2014), as int64.
+_INCREMENT = 0x9E3779B97F4A7C15 - (1 << 64)
+_FIRST = 0xBF58476D1CE4E5B9 - (1 << 64)
+_SECOND = 0x94D049BB133111EB - (1 << 64)
+
+
+@inline
+def mix(key: int, value: int) -> int:
+    """Return draw number `value` of the stream that `key` names: 64 bits, and itself a key."""
+    word = key + (value + 1) * _INCREMENT
+    word = (word ^ shift_right(word, 30)) * _FIRST
+    word = (word ^ shift_right(word, 27)) * _SECOND
+    word ^= shift_right(word, 31)
+    return word
+
+
+@helper
+def shuffle(items: Ints, key: int) -> None:
+    """Put `items` in a uniformly random order."""
+    for i in range(len(items) - 1, 0, -1):
+        j = np.uint64(mix(key, i)) % np.uint64(i + 1)
+        items[i], items[j] = items[j], items[i]
+
+
+def derive(key: int, *path: int) -> int:
+    """Return the key that is reached from `key` by mixing in each number of `path`."""
+    for value in path:
+        key = _derive(key, value)
+    return key
+
+
+def mix_all(keys: Ints, values: Ints) -> Ints:
+    """Return `mix(key, value)` for each pair of two arrays that broadcast together."""
+    keys, values = np.broadcast_arrays(keys, values)
+    mixed = np.array(keys, np.int64, order="C")
+    _mix_into(mixed.reshape(-1), np.array(values, np.int64, order="C").reshape(-1))
+    return mixed
+
+
+def permutation(count: int, key: int) -> Ints:
+    """Return `range(count)` in the order that `key` names."""
+    order = memory.empty(count, np.int64)
+    _permute(order, key)
+    return order
+
+
+@brief_kernel
+def _derive(key: int, value: int) -> int:
+    return mix(key, value)
+
+
+@brief_kernel
+def _mix_into(keys: Ints, values: Ints) -> None:
+    for i in range(len(keys)):
+        keys[i] = mix(keys[i], values[i])
+
+
+@kernel
+def _permute(order: Ints, key: int) -> None:
+    for i in range(len(order)):
+        order[i] = i
+    shuffle(order, key)

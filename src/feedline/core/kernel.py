@@ -1,0 +1,44 @@
+"""The decorators that compile kernels: the one place where Numba's options are set.
+
+A kernel is a plain loop. It takes arrays and numbers, fills arrays and returns a status, and its
+Python wrapper validates, allocates and raises. Kernels cannot allocate, which spares them
+reference counting. They check no bounds unless `NUMBA_BOUNDSCHECK=1`, which the tests set.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from feedline.core.kernel_cache import KernelCache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _compile(function: F, **options: bool) -> Any:
+    return numba.njit(function, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)
+
+
+def kernel(function: F, *, nogil: bool = True) -> F:
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    dispatcher = _compile(function, nogil=nogil)
+    dispatcher._cache = KernelCache(function)
+    return cast(F, dispatcher)
+
+
+def brief_kernel(function: F) -> F:
+    """Compile a kernel that keeps the GIL: it makes Python objects, or ends within microseconds.
+
+    Taking the GIL back from a busy training loop costs 5 ms, whatever the kernel did.
+    """
+    return kernel(function, nogil=False)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, _compile(function, no_cpython_wrapper=True))
+
+
+def inline(function: F) -> F:
+    """Compile a small helper of a hot loop into each of its callers."""
+    return cast(F, _compile(function, no_cpython_wrapper=True, forceinline=True))

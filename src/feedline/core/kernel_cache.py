@@ -1,0 +1,97 @@
+"""Compiled kernels on disk.
+
+This stands in for Numba's own cache, which misses an edit to a callee in another file, raises on
+a torn file, and raises when no folder is writable. Here each of those only costs a compilation.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import platformdirs
+from numba.core import compiler, serialize
+
+from feedline.core.files import atomic_write
+
+_PACKAGE = Path(__file__).parent.parent
+_OWN_FOLDER = _PACKAGE / "__pycache__"
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+
+
+@functools.cache
+def _sources_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        source = path.read_bytes()
+        if b"feedline.core.kernel" in source or b"import numba" in source:
+            digest.update(source)
+    return digest.hexdigest()[:16]
+
+
+def _folders() -> list[Path]:
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR) / "feedline"]
+    return [_OWN_FOLDER, platformdirs.user_cache_path("feedline") / "kernels"]
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    logging.getLogger("feedline").warning(
+        "feedline is compiling kernels for this machine. That takes some seconds, once."
+    )
+
+
+class KernelCache:
+    """The cache of one kernel, with the methods that Numba's dispatcher calls."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the compiled kernel, or None if it has to be compiled."""
+        for folder in _folders():
+            with contextlib.suppress(OSError):
+                stored = (folder / self._file_name(signature, context)).read_bytes()
+                checksum, code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+                if hashlib.sha256(code).digest() == checksum:
+                    context.refresh()
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(code))
+        _announce_compilation()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """Store a compiled kernel in the first folder that takes it."""
+        if result.library.has_dynamic_globals:  # It holds addresses of this process.
+            return
+        code = serialize.dumps(result._reduce())
+        for folder in _folders():
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                path = folder / self._file_name(signature, result.target_context)
+                with atomic_write(path) as file:
+                    file.write(hashlib.sha256(code).digest() + code)
+                break
+        for old in _OWN_FOLDER.glob(f"{self._name}-*.kernel"):
+            if _sources_digest() not in old.name:
+                with contextlib.suppress(OSError):
+                    old.unlink()
+
+    def _file_name(self, signature: Any, context: Any) -> str:
+        variant = (
+            str(signature),
+            context.codegen().magic_tuple(),  # The processor and its features.
+            numba.config.BOUNDSCHECK,
+            numba.__version__,
+            llvmlite.__version__,
+            sys.version,
+        )
+        digest = hashlib.sha256(repr(variant).encode()).hexdigest()[:16]
+        return f"{self._name}-{_sources_digest()}-{digest}.kernel"

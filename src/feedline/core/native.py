@@ -1,0 +1,159 @@
+"""What kernels need and Python cannot say: raw addresses, unaligned words and C calls.
+
+The intrinsics here exist only inside kernels. Kernels reach raw memory through `array_at`, so
+that the tests' bounds checks cover it too.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from feedline.core.types import Array
+
+SLACK = 72
+"""Bytes that must be readable after any record, so that kernels may load whole words and masks."""
+
+CACHE_LINE = 64
+_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
+
+
+def address_of(array: Array) -> int:
+    """Return the address of an array's first item. For Python; kernels use `array.ctypes.data`."""
+    return int(array.ctypes.data)
+
+
+def c_function(name: str, result: str, *arguments: str) -> Any:
+    """Declare a C function of this process for kernels to call. Pointers are `"intp"`."""
+    signature = getattr(types, result)(*(getattr(types, argument) for argument in arguments))
+    return types.ExternalFunction(name, signature)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call of one of LLVM's intrinsics."""
+    function_type = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, function_type, name)
+    return builder.call(function, arguments)
+
+
+@intrinsic
+def array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
+    """`array_at(address, length, np.uint8)` views memory that the caller keeps alive."""
+    array_type = types.Array(dtype.instance_type, 1, "C")
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        array = context.make_array(array_type)(context, builder)
+        size = _INT64(dtype.instance_type.bitwidth // 8)
+        data = builder.inttoptr(arguments[0], array.data.type)
+        populate_array(array, data, [arguments[1]], [size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return array_type(types.int64, types.int64, dtype), generate
+
+
+def _pointer(context: Any, builder: Any, type_: Any, data: Any, position: Any, size: Any) -> Any:
+    """Emit the address of `size` bytes at `data[position]`."""
+    array = context.make_array(type_)(context, builder, data)
+    if context.enable_boundscheck:
+        for edge in (position, builder.add(position, size)):
+            cgutils.do_boundscheck(context, builder, edge, builder.add(array.nitems, _INT64(1)))
+    return builder.gep(array.data, [position])
+
+
+def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any, word: Any) -> Any:
+    """Emit the address of a `word` at `data[position]`, the first two arguments."""
+    size = _INT64(context.get_abi_sizeof(word))
+    pointer = _pointer(context, builder, signature.args[0], arguments[0], arguments[1], size)
+    return builder.bitcast(pointer, word.as_pointer())
+
+
+def _loader(bits: int) -> Any:
+    def load(_: Any, data: Any, position: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _word_pointer(context, builder, signature, arguments, ir.IntType(bits))
+            return builder.zext(builder.load(pointer, align=1), _INT64)
+
+        return types.int64(data, types.int64), generate
+
+    return intrinsic(load)
+
+
+def _storer(bits: int) -> Any:
+    def store(_: Any, data: Any, position: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            word = ir.IntType(bits)
+            pointer = _word_pointer(context, builder, signature, arguments, word)
+            builder.store(builder.trunc(arguments[2], word), pointer, align=1)
+
+        return types.void(data, types.int64, types.int64), generate
+
+    return intrinsic(store)
+
+
+# `load32(data, position)` and `store32(data, position, value)` move little-endian words at any
+# byte position. Values are int64, since Numba turns a mix of signed and unsigned into a float.
+# Unlike `data[position]`, they spend no time on negative positions.
+load8, load32, load64 = _loader(8), _loader(32), _loader(64)
+store8, store32, store64 = _storer(8), _storer(32), _storer(64)
+
+
+@intrinsic
+def high_bits(_: Any, data: Any, position: Any) -> Any:
+    """`high_bits(data, position)` gathers the top bit of each of 64 bytes, the first lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_BYTE, 64)
+        loaded = builder.load(_word_pointer(context, builder, signature, arguments, vector), align=1)
+        return builder.bitcast(builder.icmp_signed("<", loaded, vector(None)), _INT64)
+
+    return types.int64(data, types.int64), generate
+
+
+def _word_operation(emit: Callable[..., Any]) -> Any:
+    def unary(_: Any, word: Any) -> Any:
+        return types.int64(types.int64), lambda _, builder, __, words: emit(builder, *words)
+
+    return intrinsic(unary)
+
+
+count_ones = _word_operation(lambda builder, word: builder.ctpop(word))
+trailing_zeros = _word_operation(lambda builder, word: builder.cttz(word, cgutils.false_bit))
+leading_zeros = _word_operation(lambda builder, word: builder.ctlz(word, cgutils.false_bit))
+
+
+@intrinsic
+def shift_right(_: Any, word: Any, bits: Any) -> Any:
+    """`shift_right(word, bits)` is `word >> bits` with zeros, not the sign, shifted in."""
+    return types.int64(types.int64, types.int64), lambda _, builder, __, pair: builder.lshr(*pair)
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """`prefetch(address)` starts to bring a line into the processor's cache. It never faults."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        pointer = builder.inttoptr(arguments[0], _BYTE.as_pointer())
+        read, keep, data = _INT32(0), _INT32(3), _INT32(1)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, size: Any) -> Any:
+    """`copy_bytes(target, to, source, start, size)` moves bytes. The two ranges may overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, source = (
+            _pointer(context, builder, signature.args[i], *arguments[i : i + 2], arguments[4])
+            for i in (0, 2)
+        )
+        cgutils.raw_memmove(builder, target, source, arguments[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate

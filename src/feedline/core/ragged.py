@@ -1,0 +1,150 @@
+"""Arrays whose rows differ in length."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.errors import ArgumentError, OutOfRangeError, RowError
+from feedline.core.kernel import kernel
+from feedline.core.native import copy_bytes
+from feedline.core.options import whole_number
+from feedline.core.types import Array, Bytes, Ints
+
+
+@dataclass(eq=False, slots=True)
+class RaggedArray:
+    """Rows of different lengths, end to end: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    >>> tokens = RaggedArray.from_lengths(np.array([5, 6, 7]), [2, 0, 1])
+    >>> tokens[0]
+    array([5, 6])
+    >>> tokens.to_dense(fill=-1)
+    array([[ 5,  6],
+           [-1, -1],
+           [ 7, -1]])
+
+    `values` may have further axes, or be ragged itself. `offsets` runs from 0 to `len(values)`.
+    """
+
+    values: Any
+    offsets: Ints
+
+    @classmethod
+    def from_lengths(cls, values: Any, lengths: Any) -> Self:
+        """Cut `values` into rows of the given lengths."""
+        return cls(values, offsets_of(lengths))
+
+    @property
+    def lengths(self) -> Ints:
+        """The length of each row."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, which: Any) -> Any:
+        """Return one row, or a `RaggedArray` of the rows in a slice, a list or a mask."""
+        if isinstance(which, slice) and which.step in (None, 1):
+            start, stop, _ = which.indices(len(self))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return RaggedArray(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        if isinstance(which, slice) or np.ndim(which):
+            lengths = self.lengths[which]
+            items = runs(self.offsets[:-1][which], lengths)
+            return RaggedArray.from_lengths(take(self.values, items), lengths)
+        row = row_number(which, len(self))
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def to_dense(self, fill: Any = 0, length: int | None = None) -> Array:
+        """Return `[rows, length, ...]`, with `fill` after the end of each row.
+
+        `length` defaults to the longest row, and a longer row is an error. Inner ragged axes are
+        padded to their longest. For bytes, the default `fill` stands for `b""`.
+        """
+        values = self.values
+        values = values.to_dense(fill) if isinstance(values, RaggedArray) else np.asarray(values)
+        lengths = self.lengths
+        longest = int(lengths.max(initial=0))
+        length = longest if length is None else whole_number("length", length)
+        if longest > length:
+            raise RowError(
+                int(lengths.argmax()),
+                f"it has {longest} values, more than length={length}. Raise the length, or leave "
+                "it out to pad to the longest row.",
+            )
+        if self.offsets[0] != 0 or self.offsets[-1] != len(values) or lengths.min(initial=0) < 0:
+            raise ArgumentError("offsets must rise from 0 to the number of values.")
+        dense = memory.empty((len(self), length, *values.shape[1:]), values.dtype)
+        if values.dtype.hasobject:
+            dense[...] = filler(fill, values.dtype)
+            dense[np.arange(length) < lengths[:, None]] = values
+        elif dense.size:
+            padding = np.full(dense.shape[1:], filler(fill, values.dtype))
+            offsets = self.offsets.astype(np.int64) * (padding.nbytes // length)
+            _pad(as_bytes(values), offsets, as_bytes(padding), as_bytes(dense))
+        return dense
+
+
+def offsets_of(lengths: Any) -> Ints:
+    """Return where runs of these lengths start when laid end to end, and then their total."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Ints, lengths: Ints) -> Ints:
+    """Return `range(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def owner_of(item: int, offsets: Ints) -> int:
+    """Return the row whose values include number `item`."""
+    return int(np.searchsorted(offsets, item, "right")) - 1
+
+
+def take(column: Any, rows: Ints) -> Any:
+    """Return the given rows of any column."""
+    return [column[row] for row in rows] if isinstance(column, list) else column[rows]
+
+
+def row_number(index: Any, count: int) -> int:
+    """Return the row that `index` names among `count`, counting from the end if negative."""
+    row = operator.index(index)
+    if not -count <= row < count:
+        raise OutOfRangeError(f"There is no row {row} among {count} rows.")
+    return row % count
+
+
+def filler(fill: Any, dtype: np.dtype[Any]) -> Array:
+    """Return `fill` as a scalar of `dtype`."""
+    if dtype.hasobject:
+        return np.array(b"" if fill == 0 else fill, object)
+    try:
+        scalar = np.array(fill, dtype)
+    except (OverflowError, TypeError, ValueError):
+        scalar = None
+    if scalar is None or (dtype.kind in "biu" and np.any(scalar != fill)):
+        raise ArgumentError(f"fill={fill!r} does not fit {dtype}. Choose another fill or dtype.")
+    return scalar
+
+
+def as_bytes(array: Array) -> Bytes:
+    """Return the bytes of `array` in row-major order, without a copy if it lies that way."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+@kernel
+def _pad(values: Bytes, offsets: Ints, padding: Bytes, dense: Bytes) -> None:
+    width = len(padding)
+    for row in range(len(offsets) - 1):
+        size = offsets[row + 1] - offsets[row]
+        copy_bytes(dense, row * width, values, offsets[row], size)
+        copy_bytes(dense, row * width + size, padding, 0, width - size)

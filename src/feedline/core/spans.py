@@ -1,0 +1,78 @@
+"""Byte strings that stay where they were read: records, and the bytes values inside them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.kernel import brief_kernel, kernel
+from feedline.core.native import SLACK, address_of, array_at, c_function, copy_bytes
+from feedline.core.types import Array, Bytes, Flags, Ints
+
+_new_bytes = c_function("PyBytes_FromStringAndSize", "intp", "intp", "intp")
+_release = c_function("Py_DecRef", "void", "intp")
+_clear_error = c_function("PyErr_Clear", "void")
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """Byte strings by address. `SLACK` bytes after each are readable."""
+
+    table: Ints
+    """`[N, 2]`, contiguous: the address and the size of each string."""
+    owner: object
+    """Whatever keeps those addresses valid."""
+
+    @classmethod
+    def of(cls, strings: Sequence[bytes]) -> Self:
+        """Copy `strings` into one buffer."""
+        buffer = np.frombuffer(b"".join([*strings, bytes(SLACK)]), np.uint8)
+        sizes = np.fromiter(map(len, strings), np.int64, len(strings))
+        return cls(np.stack([address_of(buffer) + np.cumsum(sizes) - sizes, sizes], axis=1), buffer)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, which: slice | Ints | Flags) -> "Spans":
+        return Spans(np.ascontiguousarray(self.table[which]), self.owner)
+
+    @property
+    def sizes(self) -> Ints:
+        return self.table[:, 1]
+
+    def to_objects(self) -> Array:
+        """Return the strings as an object array of `bytes`."""
+        objects = np.empty(len(self), object)
+        if not _make_objects(self.table, address_of(objects)):
+            raise MemoryError(f"Unable to allocate {self.sizes.sum()} bytes.")
+        return objects
+
+    def join(self) -> Bytes:
+        """Return a copy of the strings, end to end."""
+        joined = memory.empty(int(self.sizes.sum()))
+        _join(self.table, joined)
+        return joined
+
+
+@brief_kernel
+def _make_objects(table: Ints, objects: int) -> bool:
+    slots = array_at(objects, len(table), np.int64)
+    for i in range(len(table)):
+        made = _new_bytes(table[i, 0], table[i, 1])
+        if made == 0:
+            _clear_error()
+            return False
+        _release(slots[i])  # The None that NumPy put there.
+        slots[i] = made
+    return True
+
+
+@kernel
+def _join(table: Ints, joined: Bytes) -> None:
+    end = 0
+    for i in range(len(table)):
+        size = table[i, 1]
+        copy_bytes(joined, end, array_at(table[i, 0], size, np.uint8), 0, size)
+        end += size

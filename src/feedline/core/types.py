@@ -1,0 +1,17 @@
+"""Names for the array types that kernels and batches use."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+Ints: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+Column: TypeAlias = Any
+"""One field of a batch, rows first: an array, a `RaggedArray`, a `SparseArray` or a list."""
+
+Batch: TypeAlias = Any
+"""A dict of columns. Only `from_arrays` and users' functions make other nests of them."""

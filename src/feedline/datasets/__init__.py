@@ -1,0 +1,1 @@
+"""Tables of rows that are decoded on demand, and views of them."""

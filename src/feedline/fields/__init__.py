@@ -1,0 +1,1 @@
+"""What stored keys mean, and how that is inferred."""

@@ -1,0 +1,1 @@
+"""Running requests: threads, read-ahead, the memory budget, state and statistics."""

@@ -1,0 +1,1 @@
+"""Which rows make which batch. Arithmetic on counts: nothing here reads data."""

@@ -1,0 +1,1 @@
+"""The wire format of Example and SequenceExample messages."""

@@ -1,0 +1,1 @@
+"""Paths and patterns, compression, and the cache folder."""

@@ -1,0 +1,1 @@
+"""The TFRecord container: framing, checksums, the index and block reads."""
