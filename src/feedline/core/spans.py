@@ -51,9 +51,15 @@ class Spans:
 
     def join(self) -> Bytes:
         """Return a copy of the strings, end to end."""
-        joined = memory.empty(int(self.sizes.sum()))
-        _join(self.table, joined)
+        joined = memory.empty(_total(self.table))
+        _join(self.table, joined, np.empty_like(self.table))
         return joined
+
+    def copy(self) -> "Spans":
+        """Return the strings in a buffer of their own. A negative size stays as it is."""
+        joined, table = memory.empty(_total(self.table) + SLACK), np.empty_like(self.table)
+        _join(self.table, joined, table)
+        return Spans(table, joined)
 
 
 @brief_kernel
@@ -69,10 +75,19 @@ def _make_objects(table: Ints, objects: int) -> bool:
     return True
 
 
+@brief_kernel
+def _total(table: Ints) -> int:
+    total = 0
+    for i in range(len(table)):
+        total += max(0, table[i, 1])
+    return total
+
+
 @kernel
-def _join(table: Ints, joined: Bytes) -> None:
+def _join(table: Ints, joined: Bytes, moved: Ints) -> None:
     end = 0
     for i in range(len(table)):
-        size = table[i, 1]
+        size = max(0, table[i, 1])
         copy_bytes(joined, end, array_at(table[i, 0], size, np.uint8), 0, size)
+        moved[i, 0], moved[i, 1] = joined.ctypes.data + end, table[i, 1]
         end += size

@@ -1,0 +1,66 @@
+"""Which rows of a dataset are stored together: all that a shuffle needs to know about it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from feedline.core.ragged import offsets_of
+from feedline.core.types import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Rows in blocks, and blocks in shards. Reading one row costs its whole block."""
+
+    starts: Ints
+    """Where each block starts in `order`, and then the number of rows. No block is empty."""
+    sizes: Ints
+    """The bytes that each block takes in memory."""
+    shards: Ints
+    """The first block of each shard, and then the number of blocks."""
+    order: Ints | None = None
+    """The rows, block after block. None if that is their own order."""
+    compressed: bool = False
+    """Whether some shards are read through the cache of inflated files."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Layout"]) -> Self:
+        """Return the layout of datasets laid end to end."""
+        order = None
+        if any(part.order is not None for part in parts):
+            firsts = offsets_of([len(part) for part in parts])[:-1]
+            orders = (np.arange(len(part)) if part.order is None else part.order for part in parts)
+            order = np.concatenate([rows + at for rows, at in zip(orders, firsts, strict=True)])
+        return cls(
+            offsets_of(np.concatenate([part.counts for part in parts])),
+            np.concatenate([part.sizes for part in parts]),
+            offsets_of(np.concatenate([np.diff(part.shards) for part in parts])),
+            order,
+            any(part.compressed for part in parts),
+        )
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def counts(self) -> Ints:
+        """The rows in each block."""
+        return np.diff(self.starts)
+
+    def select(self, rows: range | Ints) -> "Layout":
+        """Return the layout of a view whose row `i` is `rows[i]` of this one."""
+        if isinstance(rows, range) and rows.step == 1 and self.order is None:
+            return self._keeping(np.diff(self.starts.clip(rows.start, rows.stop)), None)
+        places = np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+        if self.order is not None:
+            places = np.argsort(self.order)[places]
+        blocks = np.searchsorted(self.starts, places, "right") - 1
+        order = np.argsort(blocks, kind="stable") if np.any(blocks[1:] < blocks[:-1]) else None
+        return self._keeping(np.bincount(blocks, minlength=len(self.sizes)), order)
+
+    def _keeping(self, counts: Ints, order: Ints | None) -> "Layout":
+        used = np.flatnonzero(counts)
+        shards = np.searchsorted(used, self.shards)
+        return Layout(offsets_of(counts[used]), self.sizes[used], shards, order, self.compressed)

@@ -1,0 +1,34 @@
+"""What a planner asks of a dataset."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from feedline.core.types import Array, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The rows of one or more batches. Small batches travel together, to share the overhead."""
+
+    rows: Ints
+    keys: Ints
+    """The key of each row's random draws."""
+    bounds: list[int]
+    """Where each batch starts in `rows`, and then where the last one ends."""
+    extras: dict[str, Array] = field(default_factory=dict)
+    """Columns that the planner adds to the finished batches, such as `_valid`."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def select(self, which: Ints) -> Self:
+        """Return the request for the rows at these rising positions, each still in its batch."""
+        return replace(
+            self,
+            rows=self.rows[which],
+            keys=self.keys[which],
+            bounds=np.unique(np.searchsorted(which, self.bounds)).tolist(),
+            extras={name: column[which] for name, column in self.extras.items()},
+        )

@@ -1,0 +1,118 @@
+"""The cache folder, which holds indexes and inflated files. Any of it may vanish at any time."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import platformdirs
+
+from feedline.core.errors import StorageError, printable
+from feedline.core.files import PARTIAL_SUFFIX, atomic_write
+from feedline.core.options import byte_size, format_size
+
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+_ABANDONED_AFTER = 3600  # Seconds without a write, after which a partial file's writer is dead.
+
+
+def cache_folder(part: str) -> Path:
+    """Return a part of the user's cache folder, or a temporary one if that cannot be written."""
+    root = os.environ.get("FEEDLINE_CACHE_DIR") or platformdirs.user_cache_dir("feedline")
+    folder = Path(root).expanduser().absolute() / part
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        folder = Path(_temporary_folder().name) / part
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def cache_limit() -> int:
+    """Return the bytes that inflated files may take together."""
+    return byte_size("FEEDLINE_CACHE_SIZE", os.environ.get("FEEDLINE_CACHE_SIZE") or "64GiB")
+
+
+def load_entry(folders: Sequence[Path], name: str) -> bytes | None:
+    """Return what `save_entry` stored in the first folder that has it whole."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            stored = (folder / name).read_bytes()
+            content = stored[:-_CHECKSUM_SIZE]
+            if hashlib.sha256(content).digest() == stored[-_CHECKSUM_SIZE:]:
+                if folder != folders[0]:
+                    save_entry(folders[:1], name, content)
+                return content
+    return None
+
+
+def save_entry(folders: Sequence[Path], name: str, content: bytes) -> None:
+    """Store `content` in the first folder that takes it. If none does, it is computed again."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with atomic_write(folder / name) as file:
+                file.write(content)
+                file.write(hashlib.sha256(content).digest())
+            return
+
+
+@contextlib.contextmanager
+def one_at_a_time(key: str) -> Iterator[None]:
+    """Keep other threads and processes from repeating the work that `key`, a hex digest, names.
+
+    Every write is atomic, so a lock only saves time, and the work goes ahead if none can be had.
+    """
+    import filelock
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            path = cache_folder("locks") / key[:2]
+            stack.enter_context(filelock.FileLock(path).acquire(poll_interval=0.005))
+        yield
+
+
+def store_inflated(path: Path, pieces: Iterable[bytes], origin: Path) -> None:
+    """Write the inflated copy of `origin`, and remove the oldest others to stay in the limit."""
+    limit = cache_limit()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            for piece in pieces:
+                if file.tell() + len(piece) > limit:
+                    raise StorageError(
+                        f"{printable(origin)} inflates to more than the cache may hold "
+                        f"({format_size(limit)}). Raise FEEDLINE_CACHE_SIZE, or decompress it."
+                    )
+                file.write(piece)
+            room = limit - file.tell()
+            _trim(path.parent, room)
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"Cannot inflate {printable(origin)} into {path.parent}: {error.strerror}. Free some "
+            "space, lower FEEDLINE_CACHE_SIZE, or set FEEDLINE_CACHE_DIR to a larger disk."
+        ) from error
+
+
+def _trim(folder: Path, room: int) -> None:
+    copies = []
+    for entry in os.scandir(folder):
+        with contextlib.suppress(FileNotFoundError):  # Another process removed it.
+            status = entry.stat()
+            if not entry.name.endswith(PARTIAL_SUFFIX):
+                copies.append((status.st_mtime_ns, status.st_size, entry.path))
+            elif status.st_mtime < time.time() - _ABANDONED_AFTER:
+                Path(entry).unlink()
+    for _, size, name in sorted(copies, reverse=True):
+        if (room := room - size) < 0:
+            Path(name).unlink(missing_ok=True)
+
+
+@functools.cache
+def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="feedline-", ignore_cleanup_errors=True)

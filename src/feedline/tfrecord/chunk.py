@@ -1,0 +1,171 @@
+"""Blocks in memory: read, split into records and checked."""
+
+import threading
+import time
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.errors import RowError
+from feedline.core.kernel import helper, kernel
+from feedline.core.native import SLACK, address_of
+from feedline.core.options import MIB
+from feedline.core.ragged import offsets_of, owner_of
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Bytes, Ints
+from feedline.storage import posix
+from feedline.storage.posix import read_at, switch_file, will_need
+from feedline.tfrecord import framing
+from feedline.tfrecord.files import TABLE_ENTRY, RecordFiles
+from feedline.tfrecord.framing import CHANGED, FRAME, UNREADABLE, check_records
+
+CHUNK_SIZE = 8 * MIB - 128 * 1024
+"""With the block that crosses this line, a chunk of small records still fits four huge pages."""
+
+
+class Chunk:
+    """Some blocks in one buffer. The first thread that needs them reads them."""
+
+    def __init__(self, files: RecordFiles, blocks: Ints) -> None:
+        self.files = files
+        self.blocks = blocks
+        self.starts = offsets_of(files.blocks["count"][blocks])
+        """Where each block's records start among the chunk's, and then their number."""
+        self.size = int(files.layout.sizes[blocks].sum())
+        self.address = 0
+        """The address of the records' table, once they are read."""
+        self.seconds = 0.0
+        self._records: Spans | None = None
+        self._lock = threading.Lock()
+
+    def advise(self) -> None:
+        """Have the disk start on the blocks, all at once."""
+        if posix.CAN_ADVISE and not self._lock.locked() and self._records is None:
+            files = self.files
+            _advise(files.blocks, files.layout.shards, files.plain_paths.table, self.blocks)
+
+    def read_unless_begun(self) -> None:
+        """Read the blocks, unless another thread is at it."""
+        if self._records is None and not self._lock.locked():
+            self.records()
+
+    def records(self) -> Spans:
+        """Return the records of the blocks. A bad one has a fault in place of its size."""
+        with self._lock:
+            if self._records is None:
+                began = time.perf_counter()
+                self._records = self._read()
+                self.address = address_of(self._records.table)
+                self.seconds = time.perf_counter() - began
+            return self._records
+
+    def _read(self) -> Spans:
+        files, count = self.files, int(self.starts[-1])
+        buffer = memory.empty(self.size + SLACK)
+        table = buffer[: TABLE_ENTRY * count].view(np.int64).reshape(count, 2)
+        data = buffer[TABLE_ENTRY * count :]
+        done, repaired = 0, None
+        while True:
+            paths = files.plain_paths.table
+            done = _read(files.blocks, files.layout.shards, paths, self.blocks, done, data, table)
+            if done == len(self.blocks):
+                return Spans(table, buffer)
+            shard = files.shards[owner_of(self.blocks[done], files.layout.shards)]
+            if shard.compression and repaired != done:
+                shard.restore_copy()
+                vars(files).pop("plain_paths", None)  # The cache folder may have moved.
+                repaired = done
+                continue
+            if table[self.starts[done], 1] == CHANGED:
+                shard.forget(files.index_folders)
+            done += 1
+
+
+def cut_into_chunks(files: RecordFiles, blocks: Ints) -> list[Chunk]:
+    """Share rising block numbers among chunks."""
+    if len(blocks) == 1:
+        return [Chunk(files, blocks)]
+    starts = offsets_of(files.layout.sizes[blocks])[:-1]
+    edges = np.flatnonzero(np.diff(starts // CHUNK_SIZE)) + 1
+    return [Chunk(files, part) for part in np.split(blocks, edges) if len(part)]
+
+
+def check_faults(records: Spans) -> None:
+    """Raise for the first record that has a fault in place of its size."""
+    if len(bad := np.flatnonzero(records.sizes < 0)):
+        raise RowError(bad[0], framing.PROBLEMS[int(records.sizes[bad[0]])])
+
+
+def offsets_in_files(files: RecordFiles, rows: Ints) -> Ints:
+    """Return where each row's frame starts in its file: after a fault, where its block starts."""
+    blocks = np.searchsorted(files.layout.starts, rows, "right") - 1
+    offsets: Ints = files.blocks["offset"][blocks]
+    inner = rows - files.layout.starts[blocks]
+    for chunk in cut_into_chunks(files, np.unique(blocks[inner > 0])):
+        mine = (inner > 0) & (blocks >= chunk.blocks[0]) & (blocks <= chunk.blocks[-1])
+        firsts = chunk.starts[np.searchsorted(chunk.blocks, blocks[mine])]
+        addresses = chunk._read().table[:, 0]
+        offsets[mine] += addresses[firsts + inner[mine]] - addresses[firsts]
+    return offsets
+
+
+@helper
+def _shard_of(block: int, shards: Ints, shard: int) -> int:
+    """Return the shard that holds `block`, which is `shard` or a later one."""
+    high = len(shards) - 1
+    while high - shard > 1:
+        middle = (shard + high) // 2
+        shard, high = (middle, high) if shards[middle] <= block else (shard, middle)
+    return shard
+
+
+@kernel
+def _read(
+    index: Array, shards: Ints, paths: Ints, blocks: Ints, first: int, data: Bytes, table: Ints
+) -> int:
+    """Read `blocks[first:]`. Stops after a block that has a fault, and returns its place."""
+    file, shard, position, row = -1, -1, 0, 0
+    stopped = len(blocks)
+    for i in range(len(blocks)):
+        block = index[blocks[i]]
+        if i >= first:
+            if blocks[i] >= shards[shard + 1]:
+                shard = _shard_of(blocks[i], shards, shard + 1)
+                file = switch_file(file, paths[shard, 0])
+            if not _read_block(file, block, data, position, table[row : row + block["count"]]):
+                stopped = i
+                break
+        position += block["size"]
+        row += block["count"]
+    switch_file(file, 0)
+    return stopped
+
+
+@helper
+def _read_block(file: int, block: Array, data: Bytes, position: int, table: Ints) -> bool:
+    """Read one block and fill `table` with its records. Returns whether all are good."""
+    size = np.int64(block["size"])
+    got = read_at(file, data, position, size, block["offset"])
+    count, end, digest = check_records(data, position, position + got, table)
+    damaged = False
+    for i in range(count):
+        damaged |= table[i, 1] < 0
+    if count == len(table) and end == position + size and (damaged or digest == block["digest"]):
+        return not damaged
+    # These are not the records that were indexed, so none of them is trusted.
+    for i in range(len(table)):
+        if i >= count:
+            table[i, 0] = data.ctypes.data + min(end, position + size - FRAME) + framing.HEADER
+        table[i, 1] = CHANGED if got == size else UNREADABLE
+    return False
+
+
+@kernel
+def _advise(index: Array, shards: Ints, paths: Ints, blocks: Ints) -> None:
+    file, shard = -1, -1
+    for number in blocks:
+        if number >= shards[shard + 1]:
+            shard = _shard_of(number, shards, shard + 1)
+            file = switch_file(file, paths[shard, 0])
+        will_need(file, index[number]["size"], index[number]["offset"])
+    switch_file(file, 0)

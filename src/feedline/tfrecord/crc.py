@@ -1,0 +1,119 @@
+"""CRC-32C, through the processor's instruction where it has one."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from feedline.core.kernel import helper, inline
+from feedline.core.native import call_llvm, intrinsic, load64
+from feedline.core.types import Array, Bytes
+
+_POLYNOMIAL = 0x82F63B78
+_ONES = 0xFFFFFFFF
+_MASK_DELTA = 0xA282EAD8
+_LANE = 128
+
+
+def _tables() -> tuple[Array, Array, Array]:
+    table = np.arange(256, dtype=np.uint32)
+    for _ in range(8):
+        table = (table >> 1) ^ (table & 1) * _POLYNOMIAL
+
+    def after_zeros(states: Array, count: int) -> Array:
+        for _ in range(count):
+            states = (states >> 8) ^ table[states & 0xFF]
+        return states
+
+    by_byte = np.stack([after_zeros(table, 7 - i) for i in range(8)])
+    parts = np.arange(256, dtype=np.uint32) << np.arange(0, 32, 8, dtype=np.uint32)[:, None]
+    state, starts = _ONES, []
+    for _ in range(8):
+        for _ in range(8):  # Undo one zero bit.
+            state = ((state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1) & _ONES
+        starts.append(state)
+    return by_byte, after_zeros(parts, _LANE), np.array(starts[::-1], np.uint32)
+
+
+# `_BY_BYTE[i]` is the effect of byte `i` of a word. `_PAST_LANE[i]` moves byte `i` of a state past
+# a lane of zeros. `_STARTS[n]` is the state that `8 - n` zero bytes turn into the initial one.
+_BY_BYTE, _PAST_LANE, _STARTS = _tables()
+
+
+def _instruction_of(context: Any) -> str | None:
+    triple, _, features = context.codegen().magic_tuple()
+    if triple.startswith("x86_64") and "+sse4.2" in features:
+        return "llvm.x86.sse42.crc32.64.64"
+    if triple.startswith("arm64-apple") or (triple.startswith("aarch64") and "+crc" in features):
+        return "llvm.aarch64.crc32cx"
+    return None
+
+
+@intrinsic
+def _by_instruction(_: Any, state: Any, word: Any) -> Any:
+    """`_by_instruction(state, word)` is the next state, or a constant -1 with no instruction."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        state, word = arguments
+        if (name := _instruction_of(context)) is None:
+            return word.type(-1)
+        width = ir.IntType(64 if "x86" in name else 32)
+        result = call_llvm(builder, name, width, builder.trunc(state, width), word)
+        return builder.and_(builder.zext(result, word.type), word.type(_ONES))
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@inline
+def advance(state: int, word: int) -> int:
+    """Return the state after eight more bytes."""
+    result: int = _by_instruction(state, word)
+    if result < 0:
+        result = 0
+        for i in range(8):
+            result ^= _BY_BYTE[i, ((word ^ state) >> 8 * i) & 0xFF]
+    return result
+
+
+@inline
+def _past_lane(state: int) -> int:
+    result = 0
+    for i in range(4):
+        result ^= _PAST_LANE[i, (state >> 8 * i) & 0xFF]
+    return result
+
+
+@inline
+def _masked(state: int) -> int:
+    crc = state ^ _ONES
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _ONES
+
+
+@inline
+def word_checksum(word: int) -> int:
+    """Return the masked CRC of one 64-bit word."""
+    return _masked(advance(_ONES, word))
+
+
+@helper
+def checksum(data: Bytes, position: int, size: int) -> int:
+    """Return the masked CRC of `size` bytes. Eight bytes must be readable at `position`."""
+    end = position + size
+    # The odd bytes go first, as one word with zeros in front, which spares a loop over them.
+    odd = size & 7
+    state = advance(_STARTS[odd], load64(data, position) << (63 - 8 * odd) << 1)
+    position += odd
+    # The instruction takes three cycles, and can start one in each: so three lanes run at once.
+    while end - position >= 3 * _LANE:
+        first = second = third = 0
+        for i in range(0, _LANE, 8):
+            first = advance(first, load64(data, position + i))
+            second = advance(second, load64(data, position + i + _LANE))
+            third = advance(third, load64(data, position + i + 2 * _LANE))
+        state = _past_lane(_past_lane(_past_lane(state) ^ first) ^ second) ^ third
+        position += 3 * _LANE
+    while position < end:
+        state = advance(state, load64(data, position))
+        position += 8
+    return _masked(state)

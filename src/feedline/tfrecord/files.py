@@ -1,0 +1,91 @@
+"""Many TFRecord files as one table of records."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core.layout import Layout
+from feedline.core.progress import progress
+from feedline.core.ragged import offsets_of, owner_of
+from feedline.core.spans import Spans
+from feedline.core.threads import thread_map, usable_cores
+from feedline.core.types import Array, Ints
+from feedline.storage.cache import cache_folder
+from feedline.tfrecord.index import BLOCK
+from feedline.tfrecord.shard import Shard
+
+TABLE_ENTRY = 16
+"""The bytes that say where a record lies, which a block needs in memory beside its own."""
+
+
+class RecordFiles:
+    """Indexed files. Rows and blocks are numbered through all of them."""
+
+    def __init__(self, paths: Sequence[Path], shared_index: Path | None = None) -> None:
+        self.shards = [Shard(path) for path in paths]
+        self._shared_index = shared_index
+        indexes = self._indexes()
+        self.blocks = np.frombuffer(b"".join(index.data for index in indexes), BLOCK)
+        counts = self.blocks["count"].astype(np.int64)
+        self.layout = Layout(
+            starts=offsets_of(counts),
+            sizes=self.blocks["size"] + TABLE_ENTRY * counts,
+            shards=offsets_of([len(index) for index in indexes]),
+            compressed=any(shard.compression for shard in self.shards),
+        )
+        self.shard_starts: Ints = self.layout.starts[self.layout.shards]
+        """The first row of each shard, and then the number of rows."""
+
+    def __len__(self) -> int:
+        return len(self.layout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "plain_paths"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.blocks.flags.writeable = False  # As before pickling: kernels are compiled for that.
+
+    @property
+    def index_folders(self) -> list[Path]:
+        """Where indexes are looked for and stored, in order."""
+        return [*filter(None, [self._shared_index]), cache_folder("indexes")]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of every record's length and checksum, wherever the files lie."""
+        digest = hashlib.sha256(self.layout.starts.data)
+        digest.update(self.blocks["digest"].tobytes())
+        return digest.hexdigest()
+
+    @functools.cached_property
+    def plain_paths(self) -> Spans:
+        """Where each shard's uncompressed records lie, as C strings."""
+        return Spans.of([os.fsencode(shard.plain_path()) + b"\0" for shard in self.shards])
+
+    @functools.cached_property
+    def guide(self) -> tuple[Ints, int]:
+        """A table and a shift: a row's block lies from `table[row >> shift]` to the next entry."""
+        shift = max(0, (len(self) // max(1, len(self.blocks))).bit_length() - 1)
+        rows = np.arange((len(self) >> shift) + 2) << shift
+        return np.searchsorted(self.layout.starts[:-1], rows, "right") - 1, shift
+
+    def shard_of(self, row: int) -> tuple[Shard, int]:
+        """Return the shard that holds `row`, and the record's number in it."""
+        number = owner_of(row, self.shard_starts)
+        return self.shards[number], int(row - self.shard_starts[number])
+
+    def _indexes(self) -> list[Array]:
+        folders = self.index_folders
+        stored = [shard.stored_index(folders) for shard in self.shards]
+        new = [shard for shard, index in zip(self.shards, stored, strict=True) if index is None]
+        # Indexing plain files mostly waits for the disk, so threads outnumber cores.
+        threads = min(32, usable_cores() * (1 if any(shard.compression for shard in new) else 4))
+        with progress("Indexing", sum(shard.size for shard in new)) as report:
+            built = iter(thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report))
+        return [next(built) if index is None else index for index in stored]

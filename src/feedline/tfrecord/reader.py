@@ -1,0 +1,168 @@
+"""From row numbers to checked records, through a cache of blocks.
+
+Reading has two halves. `Reader.claim` runs on the planning thread: it finds the blocks that are
+not in memory and assigns them to new chunks, but reads nothing. `Claim.records` runs on a worker,
+and reads whichever of its chunks no other worker has begun.
+
+A ticket says where a record will lie: its chunk's serial number, and its place in that chunk.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.kernel import brief_kernel
+from feedline.core.native import array_at
+from feedline.core.spans import Spans
+from feedline.core.types import Ints
+from feedline.tfrecord.chunk import CHUNK_SIZE, Chunk, check_faults, cut_into_chunks
+from feedline.tfrecord.files import RecordFiles
+
+_PLACE_BITS = 32
+_PLACE_MASK = (1 << _PLACE_BITS) - 1
+_WANTED = (1 << 63) - 1 - _PLACE_MASK
+
+
+@dataclass
+class _Shelf:
+    """The cached chunks of one set of files, which have consecutive serial numbers."""
+
+    tickets: Ints
+    """Per block, the ticket of its first record. It is void if older than `oldest`."""
+    chunks: deque[Chunk] = field(default_factory=deque)
+    oldest: int = 1
+
+
+class Reader:
+    """Keeps the newest `capacity` bytes of blocks. One thread at a time may claim."""
+
+    def __init__(self, capacity: int = 0, on_new: Callable[[Chunk], None] | None = None) -> None:
+        self.capacity = capacity
+        self.overflow = 0
+        """Bytes outside the cache that claims have held, in total, until their work was done."""
+        self._on_new = on_new
+        self._shelves: dict[RecordFiles, _Shelf] = {}
+        self._arrivals: deque[_Shelf] = deque()  # The shelf of each cached chunk, oldest first.
+        self._cached = 0
+
+    def claim(self, files: RecordFiles, rows: Ints) -> "Claim":
+        """Reserve the blocks that hold `rows`."""
+        if (shelf := self._shelves.get(files)) is None:
+            shelf = self._shelves[files] = _Shelf(np.zeros(len(files.blocks), np.int64))
+        oldest, chunks = shelf.oldest, list(shelf.chunks)
+        tickets, missing = np.empty((2, len(rows)), np.int64)
+        arguments = rows, files.layout.starts, *files.guide, shelf.tickets, oldest, tickets, missing
+        if not (count := _find_tickets(*arguments)):
+            return Claim(tickets, oldest, chunks, 0)
+
+        blocks = np.sort(missing[:count])
+        new = cut_into_chunks(files, blocks)
+        for serial, chunk in enumerate(new, oldest + len(chunks)):
+            shelf.tickets[chunk.blocks] = chunk.starts[:-1] + (serial << _PLACE_BITS)
+            if self._on_new:
+                self._on_new(chunk)
+        _find_tickets(*arguments)
+
+        size = sum(chunk.size for chunk in new)
+        if size <= self.capacity:
+            self._keep(shelf, new, size)
+            return Claim(tickets, oldest, chunks + new, shelf.oldest - oldest)
+        shelf.tickets[blocks] = 0
+        records = sum(int(chunk.starts[-1]) for chunk in new)
+        if size > CHUNK_SIZE and records > 2 * len(rows):  # Most of these records are not wanted.
+            self.overflow += CHUNK_SIZE + size * len(rows) // records
+            return Claim(tickets, oldest, chunks + new, len(chunks) + len(new))
+        self.overflow += size
+        return Claim(tickets, oldest, chunks + new, 0)
+
+    def _keep(self, shelf: _Shelf, new: list[Chunk], size: int) -> None:
+        shelf.chunks += new
+        self._arrivals += [shelf] * len(new)
+        self._cached += size
+        while self._cached > self.capacity:
+            loser = self._arrivals.popleft()
+            loser.oldest += 1
+            evicted = loser.chunks.popleft().size
+            self._cached -= evicted
+            self.overflow += evicted
+
+
+@dataclass
+class Claim:
+    """Rows, and the chunks that they lie in."""
+
+    tickets: Ints
+    first_serial: int
+    chunks: list[Chunk]
+    passing: int
+    """So many chunks, from the first, must not stay in memory: their rows are copied out."""
+
+    def records(self) -> Spans:
+        """Return the rows' records. This can be done once, as it lets go of the chunks."""
+        chunks, self.chunks = deque(self.chunks), []
+        table = memory.empty((len(self.tickets), 2), np.int64)
+        copies = self._copy_out(chunks, table) if self.passing else []
+        for chunk in chunks:
+            chunk.read_unless_begun()
+        owners = [chunk.records() for chunk in chunks]
+        addresses = np.array([chunk.address for chunk in chunks], np.int64)
+        records = Spans(table, (owners, copies))
+        if _gather(self.tickets, self.first_serial + self.passing, addresses, table) or copies:
+            check_faults(records)
+        return records
+
+    def _copy_out(self, chunks: deque[Chunk], table: Ints) -> list[Spans]:
+        order = np.argsort(self.tickets)
+        serials = self.first_serial + np.arange(self.passing + 1)
+        edges = np.searchsorted(self.tickets[order], serials << _PLACE_BITS)
+        copies = []
+        for mine in np.split(order, edges)[1:-1]:
+            chunk = chunks.popleft()
+            if len(mine):
+                copies.append(chunk.records()[self.tickets[mine] & _PLACE_MASK].copy())
+                table[mine] = copies[-1].table
+        return copies
+
+
+@brief_kernel
+def _find_tickets(
+    rows: Ints,
+    starts: Ints,
+    guide: Ints,
+    shift: int,
+    block_tickets: Ints,
+    oldest: int,
+    tickets: Ints,
+    missing: Ints,
+) -> int:
+    """Fill `tickets`, or list the blocks that have none in `missing`. Returns their number."""
+    count = 0
+    for i in range(len(rows)):
+        row = rows[i]
+        block, last = guide[row >> shift], guide[(row >> shift) + 1]
+        while last - block > 1:
+            middle = (block + last + 1) // 2
+            block, last = (middle, last) if starts[middle] <= row else (block, middle - 1)
+        block += starts[block + 1] <= row
+        if block_tickets[block] >> _PLACE_BITS < oldest:
+            block_tickets[block] = _WANTED
+            missing[count] = block
+            count += 1
+        tickets[i] = block_tickets[block] + row - starts[block]
+    return count
+
+
+@brief_kernel
+def _gather(tickets: Ints, first_serial: int, addresses: Ints, table: Ints) -> bool:
+    """Look up the tickets of chunks from `first_serial` on. Returns whether any has a fault."""
+    faulty = False
+    for i in range(len(tickets)):
+        chunk, place = (tickets[i] >> _PLACE_BITS) - first_serial, tickets[i] & _PLACE_MASK
+        if chunk >= 0:
+            entry = array_at(addresses[chunk] + 16 * place, 2, np.int64)
+            table[i, 0], table[i, 1] = entry[0], entry[1]
+            faulty |= entry[1] < 0
+    return faulty
