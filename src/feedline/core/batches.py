@@ -108,16 +108,21 @@ def join(*columns: Column) -> Column:
 def describe(column: Column) -> str:
     """Return what a row of `column` is, in a few words."""
     if isinstance(column, RaggedArray):
-        return "ragged"
+        return f"ragged {describe(column.values)}"
+    if isinstance(column, list | Deferred):
+        return "arrays"
     if isinstance(column, SparseArray):
         return f"sparse {list(column.dense_shape[1:])}"
     array = np.asarray(column)
-    return f"{'text' if array.dtype.kind in 'SU' else array.dtype} {list(array.shape[1:])}"
+    dtype = {"O": "bytes", "S": "text", "U": "text"}.get(array.dtype.kind, array.dtype)
+    return f"{dtype} {list(array.shape[1:])}" if array.ndim > 1 else str(dtype)
 
 
-def resolved(column: Column) -> Column:
-    """Return `column` with its deferred work done."""
-    return column.resolve() if isinstance(column, Deferred) else column
+def resolved(item: Batch) -> Batch:
+    """Return a column, or a dict of columns, with all deferred work done."""
+    if isinstance(item, dict) and any(isinstance(value, Deferred) for value in item.values()):
+        return {name: resolved(column) for name, column in item.items()}
+    return item.resolve() if isinstance(item, Deferred) else item
 
 
 def size_in_memory(item: Any) -> int:

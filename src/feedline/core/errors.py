@@ -17,6 +17,10 @@ class OutOfRangeError(ArgumentError, IndexError):
     """A row or step lies past the end."""
 
 
+class EndlessError(Error, TypeError):
+    """The length of something endless was asked for."""
+
+
 class StorageError(Error, OSError):
     """The system could not read or write a file."""
 

@@ -41,11 +41,17 @@ def derive(key: int, *path: int) -> int:
     return key
 
 
-def mix_all(keys: Ints, values: Ints) -> Ints:
-    """Return `mix(key, value)` for each pair of two arrays that broadcast together."""
-    keys, values = np.broadcast_arrays(keys, values)
-    mixed = np.array(keys, np.int64, order="C")
-    _mix_into(mixed.reshape(-1), np.array(values, np.int64, order="C").reshape(-1))
+def mix_all(keys: Ints, first: int, count: int = 1) -> Ints:
+    """Return `count` draws of each key's stream, from number `first` on, key after key."""
+    mixed = np.empty(len(keys) * count, np.int64)
+    _mix_all(keys, first, count, mixed)
+    return mixed
+
+
+def keys_of(key: int, values: Ints) -> Ints:
+    """Return the draws of one stream that have these numbers."""
+    mixed = np.empty(len(values), np.int64)
+    _keys_of(key, values, mixed)
     return mixed
 
 
@@ -62,9 +68,16 @@ def _derive(key: int, value: int) -> int:
 
 
 @brief_kernel
-def _mix_into(keys: Ints, values: Ints) -> None:
+def _mix_all(keys: Ints, first: int, count: int, mixed: Ints) -> None:
     for i in range(len(keys)):
-        keys[i] = mix(keys[i], values[i])
+        for j in range(count):
+            mixed[i * count + j] = mix(keys[i], first + j)
+
+
+@brief_kernel
+def _keys_of(key: int, values: Ints, mixed: Ints) -> None:
+    for i in range(len(values)):
+        mixed[i] = mix(key, values[i])
 
 
 @kernel

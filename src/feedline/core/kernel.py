@@ -16,7 +16,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _compile(function: F, **options: bool) -> Any:
-    return numba.njit(function, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)
+    dispatcher = numba.njit(
+        function, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
+    # Numba would compile a helper again for each constant that it is called with.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, named: resolve(
+        tuple(map(numba.types.unliteral, types)), named
+    )
+    return dispatcher
 
 
 def kernel(function: F, *, nogil: bool = True) -> F:

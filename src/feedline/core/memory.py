@@ -75,7 +75,7 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * dtype.itemsize
     if size < _SMALLEST or dtype.hasobject or (recycler := _current.get()) is None:
         return np.empty(shape, dtype)
-    return recycler.take(int(size)).view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, recycler.take(int(size)))
 
 
 def _give_back(owner: weakref.ref[Recycler], buffer: mmap.mmap) -> None:

@@ -43,6 +43,14 @@ class RaggedArray:
         """The length of each row."""
         return self.offsets[1:] - self.offsets[:-1]
 
+    def checked_offsets(self) -> Ints:
+        """Return `offsets`, once it is sure that a kernel may follow them."""
+        offsets = np.asarray(self.offsets, np.int64)
+        ends = offsets[[0, -1]].tolist() if offsets.ndim == 1 and len(offsets) else None
+        if ends != [0, len(self.values)] or (offsets[1:] < offsets[:-1]).any():
+            raise ArgumentError("A RaggedArray's offsets must rise from 0 to its number of values.")
+        return offsets
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -70,7 +78,8 @@ class RaggedArray:
         """
         values = self.values
         values = values.to_dense(fill) if isinstance(values, RaggedArray) else np.asarray(values)
-        lengths = self.lengths
+        offsets = self.checked_offsets()
+        lengths = offsets[1:] - offsets[:-1]
         longest = int(lengths.max(initial=0))
         length = longest if length is None else whole_number("length", length)
         if longest > length:
@@ -79,15 +88,13 @@ class RaggedArray:
                 f"it has {longest} values, more than length={length}. Raise the length, or leave "
                 "it out to pad to the longest row.",
             )
-        if self.offsets[0] != 0 or self.offsets[-1] != len(values) or lengths.min(initial=0) < 0:
-            raise ArgumentError("offsets must rise from 0 to the number of values.")
         dense = memory.empty((len(self), length, *values.shape[1:]), values.dtype)
         if values.dtype.hasobject:
             dense[...] = filler(fill, values.dtype)
             dense[np.arange(length) < lengths[:, None]] = values
         elif dense.size:
             padding = np.full(dense.shape[1:], filler(fill, values.dtype))
-            offsets = self.offsets.astype(np.int64) * (padding.nbytes // length)
+            offsets = offsets * (padding.nbytes // length)
             _pad(as_bytes(values), offsets, as_bytes(padding), as_bytes(dense))
         return dense
 

@@ -42,22 +42,27 @@ class Spans:
     def sizes(self) -> Ints:
         return self.table[:, 1]
 
+    @property
+    def total(self) -> int:
+        """The bytes in all the strings."""
+        return _total(self.table)
+
     def to_objects(self) -> Array:
         """Return the strings as an object array of `bytes`."""
         objects = np.empty(len(self), object)
         if not _make_objects(self.table, address_of(objects)):
-            raise MemoryError(f"Unable to allocate {self.sizes.sum()} bytes.")
+            raise MemoryError(f"Unable to allocate {self.total} bytes.")
         return objects
 
     def join(self) -> Bytes:
         """Return a copy of the strings, end to end."""
-        joined = memory.empty(_total(self.table))
+        joined = memory.empty(self.total)
         _join(self.table, joined, np.empty_like(self.table))
         return joined
 
     def copy(self) -> "Spans":
         """Return the strings in a buffer of their own. A negative size stays as it is."""
-        joined, table = memory.empty(_total(self.table) + SLACK), np.empty_like(self.table)
+        joined, table = memory.empty(self.total + SLACK), np.empty_like(self.table)
         _join(self.table, joined, table)
         return Spans(table, joined)
 

@@ -27,25 +27,28 @@ _SHARDED = re.compile(r"(.+)@([1-9]\d{0,6})(\.[^/]*)?")
 
 def find_files(source: Source) -> list[Path]:
     """Return the files of `source` as absolute paths, sorted."""
-    several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
-    items = list(source) if several else [source]  # type: ignore[arg-type]
-    if not items or not all(isinstance(item, str | os.PathLike) and item for item in items):
-        raise ArgumentError(
-            "source must be a path, a folder, a pattern, name@N or a list of them, "
-            f"not {source!r:.200}."
-        )
+    items = [source] if isinstance(source, str | bytes) or not isinstance(source, Iterable) else source
     files: list[Path] = []
-    for item in items:
-        name = os.path.expanduser(item)  # type: ignore[arg-type]  # noqa: PTH111
-        if re.match(r"\w+://", name):
-            raise ArgumentError("source is a URL. Download or mount the files, and pass a path.")
+    for name in map(local_name, items):
         try:
             files += (path.absolute() for path in _expand(name))
         except MissingFileError:
             raise
         except OSError as error:
             raise storage_error("list", name, error) from error
+    if not files:
+        raise ArgumentError("source is an empty list. Give at least one path or pattern.")
     return sorted(files, key=str)
+
+
+def local_name(path: object) -> str:
+    """Return a path that a user passed, as text."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise ArgumentError(f"Expected a path, as a string or a Path, not {path!r:.200}.")
+    if url := re.match(r"\w+://", name):
+        raise ArgumentError(f"{url[0]} is a URL. Download or mount the files, and pass a path.")
+    return os.path.expanduser(name)  # noqa: PTH111
 
 
 def shard_paths(path: PathLike, shards: int | None = None) -> list[Path] | None:

@@ -22,6 +22,13 @@ from feedline.tfrecord.framing import CHANGED, FRAME, UNREADABLE, check_records
 CHUNK_SIZE = 8 * MIB - 128 * 1024
 """With the block that crosses this line, a chunk of small records still fits four huge pages."""
 
+_clock = threading.local()
+
+
+def read_clock() -> float:
+    """Return the seconds that this thread has spent reading chunks, or waiting for them."""
+    return getattr(_clock, "seconds", 0.0)
+
 
 class Chunk:
     """Some blocks in one buffer. The first thread that needs them reads them."""
@@ -34,15 +41,13 @@ class Chunk:
         self.size = int(files.layout.sizes[blocks].sum())
         self.address = 0
         """The address of the records' table, once they are read."""
-        self.seconds = 0.0
         self._records: Spans | None = None
         self._lock = threading.Lock()
 
-    def advise(self) -> None:
-        """Have the disk start on the blocks, all at once."""
-        if posix.CAN_ADVISE and not self._lock.locked() and self._records is None:
-            files = self.files
-            _advise(files.blocks, files.layout.shards, files.plain_paths.table, self.blocks)
+    @property
+    def stored_size(self) -> int:
+        """The bytes of the blocks in their files."""
+        return self.size - TABLE_ENTRY * int(self.starts[-1])
 
     def read_unless_begun(self) -> None:
         """Read the blocks, unless another thread is at it."""
@@ -51,13 +56,21 @@ class Chunk:
 
     def records(self) -> Spans:
         """Return the records of the blocks. A bad one has a fault in place of its size."""
-        with self._lock:
-            if self._records is None:
-                began = time.perf_counter()
-                self._records = self._read()
-                self.address = address_of(self._records.table)
-                self.seconds = time.perf_counter() - began
-            return self._records
+        if self._records is None:
+            began = time.perf_counter()
+            with self._lock:
+                if self._records is None:
+                    records = self._read()
+                    self.address, self._records = address_of(records.table), records
+            _clock.seconds = read_clock() + time.perf_counter() - began
+        return self._records
+
+    def offsets(self, places: Ints) -> Ints:
+        """Return where the frames of the records at `places` start in their files."""
+        blocks = np.searchsorted(self.starts, places, "right") - 1
+        addresses = self.records().table[:, 0]
+        inner = addresses[places] - addresses[self.starts[blocks]]
+        return self.files.blocks["offset"][self.blocks[blocks]] + inner  # type: ignore[no-any-return]
 
     def _read(self) -> Spans:
         files, count = self.files, int(self.starts[-1])
@@ -66,11 +79,11 @@ class Chunk:
         data = buffer[TABLE_ENTRY * count :]
         done, repaired = 0, None
         while True:
-            paths = files.plain_paths.table
-            done = _read(files.blocks, files.layout.shards, paths, self.blocks, done, data, table)
+            paths, shards = files.plain_paths, files.layout.shards
+            done = _read(files.blocks, shards, paths.table, self.blocks, done, data, table)
             if done == len(self.blocks):
                 return Spans(table, buffer)
-            shard = files.shards[owner_of(self.blocks[done], files.layout.shards)]
+            shard = files.shards[owner_of(self.blocks[done], shards)]
             if shard.compression and repaired != done:
                 shard.restore_copy()
                 vars(files).pop("plain_paths", None)  # The cache folder may have moved.
@@ -90,23 +103,17 @@ def cut_into_chunks(files: RecordFiles, blocks: Ints) -> list[Chunk]:
     return [Chunk(files, part) for part in np.split(blocks, edges) if len(part)]
 
 
+def advise(files: RecordFiles, blocks: Ints) -> None:
+    """Have the disk start on these blocks, all at once."""
+    if posix.CAN_ADVISE:
+        paths = files.plain_paths
+        _advise(files.blocks, files.layout.shards, paths.table, blocks)
+
+
 def check_faults(records: Spans) -> None:
     """Raise for the first record that has a fault in place of its size."""
     if len(bad := np.flatnonzero(records.sizes < 0)):
         raise RowError(bad[0], framing.PROBLEMS[int(records.sizes[bad[0]])])
-
-
-def offsets_in_files(files: RecordFiles, rows: Ints) -> Ints:
-    """Return where each row's frame starts in its file: after a fault, where its block starts."""
-    blocks = np.searchsorted(files.layout.starts, rows, "right") - 1
-    offsets: Ints = files.blocks["offset"][blocks]
-    inner = rows - files.layout.starts[blocks]
-    for chunk in cut_into_chunks(files, np.unique(blocks[inner > 0])):
-        mine = (inner > 0) & (blocks >= chunk.blocks[0]) & (blocks <= chunk.blocks[-1])
-        firsts = chunk.starts[np.searchsorted(chunk.blocks, blocks[mine])]
-        addresses = chunk._read().table[:, 0]
-        offsets[mine] += addresses[firsts + inner[mine]] - addresses[firsts]
-    return offsets
 
 
 @helper

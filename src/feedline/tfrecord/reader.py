@@ -8,7 +8,7 @@ A ticket says where a record will lie: its chunk's serial number, and its place 
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,11 +39,10 @@ class _Shelf:
 class Reader:
     """Keeps the newest `capacity` bytes of blocks. One thread at a time may claim."""
 
-    def __init__(self, capacity: int = 0, on_new: Callable[[Chunk], None] | None = None) -> None:
+    def __init__(self, capacity: int = 0) -> None:
         self.capacity = capacity
-        self.overflow = 0
-        """Bytes outside the cache that claims have held, in total, until their work was done."""
-        self._on_new = on_new
+        self._overflow = 0
+        self._new: list[Chunk] = []
         self._shelves: dict[RecordFiles, _Shelf] = {}
         self._arrivals: deque[_Shelf] = deque()  # The shelf of each cached chunk, oldest first.
         self._cached = 0
@@ -62,9 +61,8 @@ class Reader:
         new = cut_into_chunks(files, blocks)
         for serial, chunk in enumerate(new, oldest + len(chunks)):
             shelf.tickets[chunk.blocks] = chunk.starts[:-1] + (serial << _PLACE_BITS)
-            if self._on_new:
-                self._on_new(chunk)
         _find_tickets(*arguments)
+        self._new += new
 
         size = sum(chunk.size for chunk in new)
         if size <= self.capacity:
@@ -73,10 +71,18 @@ class Reader:
         shelf.tickets[blocks] = 0
         records = sum(int(chunk.starts[-1]) for chunk in new)
         if size > CHUNK_SIZE and records > 2 * len(rows):  # Most of these records are not wanted.
-            self.overflow += CHUNK_SIZE + size * len(rows) // records
+            self._overflow += CHUNK_SIZE + size * len(rows) // records
             return Claim(tickets, oldest, chunks + new, len(chunks) + len(new))
-        self.overflow += size
+        self._overflow += size
         return Claim(tickets, oldest, chunks + new, 0)
+
+    def take_news(self) -> tuple[list[Chunk], int]:
+        """Return the chunks that the latest claims added, and the bytes that those claims, or
+        earlier ones, hold outside the cache until they are done.
+        """
+        news = self._new, self._overflow
+        self._new, self._overflow = [], 0
+        return news
 
     def _keep(self, shelf: _Shelf, new: list[Chunk], size: int) -> None:
         shelf.chunks += new
@@ -87,7 +93,7 @@ class Reader:
             loser.oldest += 1
             evicted = loser.chunks.popleft().size
             self._cached -= evicted
-            self.overflow += evicted
+            self._overflow += evicted
 
 
 @dataclass
@@ -100,31 +106,40 @@ class Claim:
     passing: int
     """So many chunks, from the first, must not stay in memory: their rows are copied out."""
 
-    def records(self) -> Spans:
-        """Return the rows' records. This can be done once, as it lets go of the chunks."""
+    def records(self, offsets: Ints | None = None) -> Spans:
+        """Return the rows' records, and put their places in their files in `offsets` if given.
+
+        This can be done once, as it lets go of the chunks.
+        """
         chunks, self.chunks = deque(self.chunks), []
         table = memory.empty((len(self.tickets), 2), np.int64)
-        copies = self._copy_out(chunks, table) if self.passing else []
+        passing = self.passing if offsets is None else len(chunks)
+        copies = []
+        for chunk, mine in self._pop(chunks, passing):
+            places = self.tickets[mine] & _PLACE_MASK
+            copies.append(chunk.records()[places].copy())
+            table[mine] = copies[-1].table
+            if offsets is not None:
+                offsets[mine] = chunk.offsets(places)
         for chunk in chunks:
             chunk.read_unless_begun()
         owners = [chunk.records() for chunk in chunks]
         addresses = np.array([chunk.address for chunk in chunks], np.int64)
         records = Spans(table, (owners, copies))
-        if _gather(self.tickets, self.first_serial + self.passing, addresses, table) or copies:
+        if _gather(self.tickets, self.first_serial + passing, addresses, table) or copies:
             check_faults(records)
         return records
 
-    def _copy_out(self, chunks: deque[Chunk], table: Ints) -> list[Spans]:
-        order = np.argsort(self.tickets)
-        serials = self.first_serial + np.arange(self.passing + 1)
-        edges = np.searchsorted(self.tickets[order], serials << _PLACE_BITS)
-        copies = []
-        for mine in np.split(order, edges)[1:-1]:
-            chunk = chunks.popleft()
-            if len(mine):
-                copies.append(chunk.records()[self.tickets[mine] & _PLACE_MASK].copy())
-                table[mine] = copies[-1].table
-        return copies
+    def _pop(self, chunks: deque[Chunk], count: int) -> Iterator[tuple[Chunk, Ints]]:
+        """Remove the first `count` chunks, and yield each that holds rows, with their positions."""
+        if count:
+            order = np.argsort(self.tickets)
+            serials = self.first_serial + np.arange(count + 1)
+            edges = np.searchsorted(self.tickets[order], serials << _PLACE_BITS)
+            for mine in np.split(order, edges)[1:-1]:
+                chunk = chunks.popleft()
+                if len(mine):
+                    yield chunk, mine
 
 
 @brief_kernel

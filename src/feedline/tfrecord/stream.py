@@ -51,7 +51,7 @@ def _split(path: Path, pieces: Iterable[bytes]) -> Iterator[bytes]:
         good = Spans(table[: damaged[0] if len(damaged) else count], data)
         yield from good.to_objects().tolist()
         record += len(good)
-        offset += int(good.sizes.sum()) + FRAME * len(good)
+        offset += good.total + FRAME * len(good)
         if len(damaged):
             raise framing.framing_error(path, record, offset, framing.BAD_PAYLOAD)
         held = [data[used:-SLACK]]

@@ -1,0 +1,98 @@
+"""The table whose rows are slices of arrays in memory."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core.batches import columns_of, map_columns
+from feedline.core.errors import ArgumentError
+from feedline.core.layout import Layout
+from feedline.core.ragged import RaggedArray, as_bytes
+from feedline.core.request import Request
+from feedline.core.sparse import SparseArray
+from feedline.core.types import Batch, Column
+from feedline.datasets.table import Job, Table
+from feedline.tfrecord.reader import Reader
+
+_BLOCK_ROWS = 1024
+_HASHED_AT_ONCE = 1 << 24
+
+
+class ArrayTable(Table):
+    """A nest of dicts and tuples of arrays. They are not copied, and must not change."""
+
+    def __init__(self, nest: Batch) -> None:
+        self._nest = map_columns(_as_column, nest)
+        self.fields = {}
+        lengths = sorted({len(column) for column in columns_of(self._nest)})
+        if len(lengths) != 1:
+            raise ArgumentError(
+                f"from_arrays needs arrays that all have the same length, but found {lengths}."
+            )
+        self._length = lengths[0]
+        self._fingerprint: str | None = None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def layout(self) -> Layout:
+        starts = np.append(np.arange(0, self._length, _BLOCK_ROWS), self._length)
+        # Nothing has to be read. A byte for each row still bounds what a shuffle pool lists.
+        return Layout(starts, np.diff(starts), np.array([0, len(starts) - 1]))
+
+    def fingerprint(self) -> str:
+        if self._fingerprint is None:
+            digests = []
+            for column in columns_of(self._nest):
+                digest = hashlib.sha256()
+                for piece in _content(column):
+                    digest.update(piece)
+                digests.append(digest.digest())
+            self._fingerprint = hashlib.sha256(b"".join(sorted(digests))).hexdigest()
+        return self._fingerprint
+
+    def prepare(self, request: Request, reader: Reader) -> Job:
+        return lambda: [map_columns(lambda column: _rows_of(column, request.rows), self._nest)]
+
+    def describe(self, row: int) -> str:
+        return f"row {row} of the arrays"
+
+
+def _rows_of(column: Column, rows: Any) -> Column:
+    # `take` is the quicker, but it would first copy a whole array that is not contiguous.
+    quick = isinstance(column, np.ndarray) and column.flags.c_contiguous
+    return column.take(rows, axis=0) if quick else column[rows]
+
+
+def _as_column(item: Any) -> Column:
+    if isinstance(item, RaggedArray | SparseArray):
+        return item
+    text = isinstance(item, list) and any(isinstance(value, bytes | str) for value in item[:1])
+    try:
+        array = np.asarray(item, object if text else None)
+    except ValueError:
+        raise ArgumentError(
+            "from_arrays was given a list whose items differ in shape. Use a RaggedArray for rows "
+            "that vary, and a tuple or a dict to hold several arrays."
+        ) from None
+    if array.ndim == 0:
+        raise ArgumentError(f"from_arrays needs arrays with rows along axis 0, not {item!r:.80}.")
+    return array
+
+
+def _content(item: Any) -> Iterator[Any]:
+    """Yield buffers that together identify a column."""
+    if isinstance(item, RaggedArray | SparseArray):
+        yield from _content(item.values)
+        yield from _content(item.offsets if isinstance(item, RaggedArray) else item.indices)
+    elif not isinstance(item, np.ndarray):
+        yield repr(item if isinstance(item, bytes | str | int | float | list) else type(item)).encode()
+    elif item.dtype.hasobject:
+        for value in item.flat:
+            yield from _content(value)
+    else:
+        yield repr((item.dtype.str, item.shape)).encode()
+        for part in np.array_split(np.atleast_1d(item), item.nbytes // _HASHED_AT_ONCE + 1):
+            yield as_bytes(part)

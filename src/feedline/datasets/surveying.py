@@ -1,0 +1,60 @@
+"""The pass over every record from which fields are inferred. It is cached with each index."""
+
+import numpy as np
+
+from feedline.core.errors import DataError, RowError, printable
+from feedline.core.memory import Recycler
+from feedline.core.progress import progress
+from feedline.core.threads import Tick, thread_map, usable_cores
+from feedline.datasets.records import describe_record
+from feedline.protos.parser import Key
+from feedline.protos.survey import Survey, Surveyor, merge_surveys, two_types
+from feedline.storage import cache
+from feedline.tfrecord.chunk import CHUNK_SIZE, check_faults, cut_into_chunks
+from feedline.tfrecord.files import RecordFiles
+
+_ENTRY = "keys1"  # The number is the version of the format.
+
+
+def survey_files(files: RecordFiles) -> Survey:
+    """Return what keys the records of `files` hold."""
+    folders, threads = files.index_folders, usable_cores()
+    entries = [cache.load_entry(folders, shard.entry_name(_ENTRY)) for shard in files.shards]
+    new = [number for number, entry in enumerate(entries) if entry is None]
+    recycler = Recycler(2 * threads * CHUNK_SIZE)
+
+    def work(number: int, tick: Tick) -> None:
+        with recycler.serving():
+            entry = entries[number] = _survey_shard(files, number, tick).dumps()
+        cache.save_entry(folders, files.shards[number].entry_name(_ENTRY), entry)
+
+    edges = files.layout.shards
+    total = sum(int(files.layout.sizes[edges[i] : edges[i + 1]].sum()) for i in new)
+    with progress("Inferring fields", total) as report:
+        thread_map(work, new, threads, report)
+
+    surveys = [Survey.loads(entry) for entry in entries if entry]
+    seen: dict[Key, tuple[int, str]] = {}
+    for shard, survey in zip(files.shards, surveys, strict=True):
+        for key, summary in survey.keys.items():
+            if summary.kind:
+                kind, path = seen.setdefault(key, (summary.kind, str(shard.path)))
+                if kind != summary.kind:
+                    problem = two_types(key, summary.kind, kind, printable(path))
+                    raise DataError(f"{printable(shard.path)}: {problem}")
+    return merge_surveys(surveys)
+
+
+def _survey_shard(files: RecordFiles, number: int, tick: Tick) -> Survey:
+    surveyor = Surveyor()
+    chunks = cut_into_chunks(files, np.arange(*files.layout.shards[number : number + 2]))[::-1]
+    while chunks:
+        chunk = chunks.pop()
+        try:
+            check_faults(chunk.records())
+            surveyor.add(chunk.records())
+        except RowError as error:
+            row = int(files.layout.starts[chunk.blocks[0]]) + error.row
+            raise DataError(f"{describe_record(files, row)}: {error.problem}") from None
+        tick(chunk.size)
+    return surveyor.survey

@@ -1,0 +1,94 @@
+"""The protocol of fields, and what a field is given to build its column from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from feedline.core.errors import ArgumentError
+from feedline.core.options import one_of
+from feedline.core.ragged import RaggedArray
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Column, Flags, Ints
+from feedline.protos.stored import Stored
+from feedline.protos.wire import KINDS
+
+
+@dataclass(frozen=True)
+class KeySpec:
+    """A stored key that a field reads."""
+
+    key: str | None
+    """None stands for the field's name."""
+    dtype: str
+    """The stored type: `"int64"`, `"float32"` or `"bytes"`."""
+    count: int | None = None
+    """The values that a row should have, if that is fixed."""
+    listed: bool = False
+    """Whether the key is a feature list of a SequenceExample."""
+
+    def __post_init__(self) -> None:
+        one_of("The dtype of a KeySpec", self.dtype, KINDS)
+        if not isinstance(self.key, str | None):
+            raise ArgumentError(f"A key must be a string, not {self.key!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """The records of a batch, and where they came from."""
+
+    payloads: Spans
+    ids: Ints
+    locate: Callable[[], Array] | None = None
+    """Returns each record's `path:offset`."""
+
+
+@dataclass(eq=False, slots=True)
+class Columns:
+    """The parsed keys of a batch, as one field sees them. `len` is the number of rows."""
+
+    name: str
+    """The field's name."""
+    records: Records
+    rows: int
+    stored: Callable[[KeySpec], Stored]
+    """Returns a key's values as the parser left them, with bytes not yet copied."""
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, spec: KeySpec) -> RaggedArray:
+        """Return a key's values in each row. An absent key has none."""
+        return _as_ragged(self.stored(spec))
+
+    def present(self, spec: KeySpec) -> Flags:
+        """Return which rows have the key, even with an empty list."""
+        return self.stored(spec).counts >= 0
+
+    def key(self, spec: KeySpec) -> str:
+        """Return the stored key that `spec` stands for."""
+        return self.name if spec.key is None else spec.key
+
+
+@runtime_checkable
+class Field(Protocol):
+    """What stored keys mean. Any object with these two methods is a field."""
+
+    def needs(self) -> tuple[KeySpec, ...]:
+        """Return the keys to parse."""
+
+    def build(self, parsed: Columns) -> Column:
+        """Return the column of a batch, or a dict of columns to be named `<name>/<its key>`.
+
+        Several threads call this at once. Raise `RowError` for a bad row, and the error will name
+        its file and record.
+        """
+
+
+Fields: TypeAlias = Mapping[str, Field]
+
+
+def _as_ragged(stored: Stored) -> RaggedArray:
+    values = stored.values
+    if isinstance(values, Spans):
+        values = values.to_objects()
+    return RaggedArray(_as_ragged(values) if isinstance(values, Stored) else values, stored.offsets())

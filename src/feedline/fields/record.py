@@ -1,0 +1,38 @@
+"""Fields that tell of the record itself, and parse nothing."""
+
+from dataclasses import dataclass
+
+from feedline.core.errors import ArgumentError
+from feedline.core.types import Array, Ints
+from feedline.fields.base import Columns, KeySpec
+
+
+class _Keyless:
+    def needs(self) -> tuple[KeySpec, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Payload(_Keyless):
+    """The undecoded record, as `bytes`. It need not be an Example."""
+
+    def build(self, parsed: Columns) -> Array:
+        return parsed.records.payloads.to_objects()
+
+
+@dataclass(frozen=True)
+class RowId(_Keyless):
+    """The record's number, counted from 0 through the sorted files. Views keep it."""
+
+    def build(self, parsed: Columns) -> Ints:
+        return parsed.records.ids.copy()
+
+
+@dataclass(frozen=True)
+class Location(_Keyless):
+    """The record's `b"<path>:<offset>"`. In a compressed file, the offset is after inflating."""
+
+    def build(self, parsed: Columns) -> Array:
+        if parsed.records.locate is None:
+            raise ArgumentError("These records lie in no file, so they have no Location.")
+        return parsed.records.locate()

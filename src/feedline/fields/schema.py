@@ -1,0 +1,87 @@
+"""A dict of fields, planned once and then run on each batch."""
+
+import functools
+from collections import Counter
+from collections.abc import Mapping
+
+from feedline.core.errors import ArgumentError
+from feedline.core.types import Batch
+from feedline.fields.base import Columns, Field, Fields, KeySpec, Records
+from feedline.protos.parser import Key, Parser
+from feedline.protos.stored import Stored
+from feedline.protos.wire import KINDS
+
+
+class Schema:
+    """Turns records into a batch: one call of the parser, and then each field's `build`."""
+
+    def __init__(self, fields: Fields) -> None:
+        self.fields = dict(fields)
+        specs: dict[Key, KeySpec] = {}
+        uses: Counter[Key] = Counter()
+        for name, field in fields.items():
+            for spec in field.needs():
+                key = Key(name if spec.key is None else spec.key, spec.listed)
+                uses[key] += 1
+                if (other := specs.setdefault(key, spec)).dtype != spec.dtype:
+                    raise ArgumentError(
+                        f"The fields read the key {key.name!r} as both {other.dtype} and "
+                        f"{spec.dtype}. A key has one stored type: declare that one."
+                    )
+        self._columns = {key: (k, uses[key] > 1) for k, key in enumerate(specs)}
+        kinds = [KINDS[spec.dtype] for spec in specs.values()]
+        counts = [None if spec.listed else spec.count for spec in specs.values()]
+        self._parser = Parser(list(specs), kinds, counts) if specs else None
+
+    def decode(self, records: Records) -> Batch:
+        """Return the batch of `records`. Some of its columns may be deferred."""
+        parsed = self._parser.parse(records.payloads) if self._parser else []
+        rows, batch = len(records.ids), {}
+        for name, field in self.fields.items():
+            stored = functools.partial(self._stored, parsed, name)
+            column = field.build(Columns(name, records, rows, stored))
+            if isinstance(column, dict):
+                parts = {_joined(name, part): value for part, value in column.items()}
+                if clash := parts.keys() & (batch.keys() | self.fields.keys() - {name}):
+                    raise ArgumentError(f"Two fields give the column {min(clash)!r}. Rename one.")
+                batch |= parts
+            else:
+                batch[name] = column
+        return batch
+
+    def _stored(self, parsed: list[Stored], name: str, spec: KeySpec) -> Stored:
+        try:
+            k, shared = self._columns[name if spec.key is None else spec.key, spec.listed]  # type: ignore[index]
+        except KeyError:
+            raise ArgumentError(f"The field {name!r} reads {spec}. Add it to its needs().") from None
+        return parsed[k].copy() if shared else parsed[k]
+
+
+def flatten(fields: Mapping[str, object]) -> dict[str, Field | str]:
+    """Return the fields that a user passed, checked, with nested names joined by `/`."""
+    if not isinstance(fields, Mapping) or not fields:
+        raise ArgumentError(
+            'fields must be a dict with at least one entry, such as {"label": Fixed("int64")}, '
+            f"not {fields!r:.200}."
+        )
+    flat: dict[str, Field | str] = {}
+    for name, field in fields.items():
+        if not isinstance(name, str):
+            raise ArgumentError(f"A field's name must be a string, not {name!r}.")
+        if isinstance(field, Mapping):
+            entries = flatten({_joined(name, inner): value for inner, value in field.items()})
+        elif isinstance(field, str | Field) and not isinstance(field, type):
+            entries = {name: field}
+        else:
+            raise ArgumentError(
+                f'The field {name!r} is {field!r:.200}. Give a field such as Fixed("int64") or '
+                "Payload(), or the name of a stored key."
+            )
+        if clash := entries.keys() & flat.keys():
+            raise ArgumentError(f"Two fields are named {min(clash)!r}. Rename one.")
+        flat |= entries
+    return flat
+
+
+def _joined(name: str, part: str) -> str:
+    return f"{name}/{part}" if part else name

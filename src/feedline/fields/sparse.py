@@ -1,0 +1,95 @@
+"""The field that pairs lists of indices with a list of values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedline.core.errors import ArgumentError, RowError
+from feedline.core.kernel import kernel
+from feedline.core.options import call_text
+from feedline.core.sparse import SparseArray
+from feedline.core.types import Ints
+from feedline.fields.base import Columns, KeySpec
+from feedline.fields.dtypes import declared_dtype, dtype_name, stored_type, values_as
+from feedline.fields.shapes import Shape, ShapeLike
+
+
+class Sparse:
+    """Values at stored indices, as a `SparseArray` of `[B, size]`, sorted by index.
+
+    With several index keys and as many sizes, it is `[B, *size]`. Repeated indices are kept.
+    """
+
+    def __init__(
+        self, dtype: DTypeLike, size: ShapeLike, *, index_key: str | Sequence[str], value_key: str
+    ) -> None:
+        self.dtype, self.size = declared_dtype(dtype), Shape(size)
+        self.index_key, self.value_key = index_key, value_key
+        keys = index_key if isinstance(index_key, list | tuple) else [index_key]
+        self._indices = [KeySpec(key, "int64") for key in keys]
+        self._values = KeySpec(value_key, stored_type(self.dtype))
+        if -1 in self.size.sizes or not keys:
+            raise ArgumentError("Sparse needs at least one index key, and a size for each.")
+        if self.size.static is not None:
+            self._check_axes(self.size.static)
+
+    def __repr__(self) -> str:
+        keys = {"index_key": self.index_key, "value_key": self.value_key}
+        return call_text(self, dtype_name(self.dtype), self.size, **keys)
+
+    def needs(self) -> tuple[KeySpec, ...]:
+        return (*self._indices, self._values, *self.size.needs())
+
+    def build(self, parsed: Columns) -> SparseArray:
+        stored = parsed.stored(self._values)
+        values, offsets = values_as(self.dtype, stored, parsed, self._values), stored.offsets()
+        shape = self.size.in_batch(parsed, stored.counts, self._values)
+        if parsed.rows:
+            self._check_axes(shape)
+        indices = np.empty((len(values), 1 + len(self._indices)), np.int64)
+        for axis, spec in enumerate(self._indices, 1):
+            lists = parsed[spec]
+            if len(wrong := np.flatnonzero(lists.offsets != offsets) - 1):
+                raise RowError(
+                    wrong[0],
+                    f"key {spec.key!r} has {lists.lengths[wrong[0]]} indices, but key "
+                    f"{self.value_key!r} has {max(0, stored.counts[wrong[0]])} values. Each value "
+                    "needs one index: check the keys.",
+                )
+            indices[:, axis] = lists.values
+        outside, in_order = _number_rows(indices, offsets, np.array(shape, np.int64))
+        if outside >= 0:
+            raise RowError(
+                indices[outside, 0],
+                f"the index {indices[outside, 1:].tolist()} of key {self.index_key!r} lies outside "
+                f"the size {list(shape)}. Declare a larger size.",
+            )
+        if not in_order:
+            order = np.lexsort(indices.T[::-1])
+            indices, values = indices[order], values[order]
+        return SparseArray(indices, values, (parsed.rows, *shape))
+
+    def _check_axes(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != len(self._indices):
+            raise ArgumentError(
+                f"Sparse has {len(self._indices)} index keys but the {len(shape)} sizes {shape}. "
+                "Give one size for each."
+            )
+
+
+@kernel
+def _number_rows(indices: Ints, offsets: Ints, shape: Ints) -> tuple[int, bool]:
+    """Fill in each entry's row. Returns an entry outside `shape` or -1, and whether all rise."""
+    in_order = True
+    for row in range(len(offsets) - 1):
+        for i in range(offsets[row], offsets[row + 1]):
+            indices[i, 0] = row
+            tied = i > offsets[row]
+            for axis in range(1, len(shape) + 1):
+                if not 0 <= indices[i, axis] < shape[axis - 1]:
+                    return i, in_order
+                if tied:
+                    in_order &= indices[i, axis] >= indices[i - 1, axis]
+                    tied = indices[i, axis] == indices[i - 1, axis]
+    return -1, in_order

@@ -1,0 +1,85 @@
+"""How a loader shares out its memory, and how many batches it asks for at once."""
+
+from feedline.core.errors import ArgumentError
+from feedline.core.options import MIB, format_size
+from feedline.planning.order import Order
+from feedline.planning.plan import Batching
+
+# A request aims at this much data, unless it would take this long on a core, or by the clock.
+_REQUEST_SIZE = 4 * MIB
+_REQUEST_WORK = 0.025
+_REQUEST_TIME = 1.0
+_MOST_BATCHES = 256
+_ROW_PLAN = 64  # Bytes that a row's number, key, ticket and span take.
+
+
+class Budget:
+    """Memory goes first to the shuffle pool, and the rest to requests, whose cost is learnt."""
+
+    def __init__(self, order: Order, batching: Batching, memory: int, threads: int) -> None:
+        self.memory, self._threads, self._batch_size = memory, threads, batching.batch_size
+        self._largest_batch = min(batching.batch_size, len(order) * (batching.epochs or 1 << 40))
+        self._stored = order.size / max(1, len(order))
+        self.cache, listed = _pool_needs(order, batching)
+        """The bytes of blocks to keep."""
+        self._fixed = self.cache + listed
+        if not order.shuffle and not order.on_demand and order.layout.order is not None:
+            self.cache = self._fixed = min(order.size, memory // 4)  # Rows come in any order.
+        self.for_requests = memory - self._fixed
+        self.decoded: float | None = None
+        """The bytes in a decoded row, once that is known."""
+        self._work = self._time = float("inf")
+
+    def cost(self, rows: int) -> int:
+        """Return the memory that decoding takes: the result, and as much again on the way."""
+        return int(rows * (2 * (self.decoded or 0) + _ROW_PLAN))
+
+    def batches_per_request(self) -> int:
+        """Return how many batches to ask for together."""
+        if self.decoded is None:
+            return 1
+        size = min(_REQUEST_SIZE, self.for_requests // (6 * self._threads))
+        rows = min(
+            size / max(self._stored, self.decoded, _ROW_PLAN),
+            _REQUEST_WORK / self._work,
+            _REQUEST_TIME / self._time,
+        )
+        return max(1, min(int(rows / self._batch_size), _MOST_BATCHES))
+
+    def learn(self, rows: int, size: int, work: float, time: float) -> None:
+        """Take note of a request's result and of its seconds on a core and by the clock.
+
+        The first result must fit. Later, larger ones only make requests run one at a time.
+        """
+        if self.decoded is None and not self.fits(size / rows):
+            raise self._refusal(size / rows)
+        self.decoded = max(size / rows, 0.95 * (self.decoded or 0))
+        # These rise slowly, because the request that reads a new pool says little about the next.
+        self._work = min(max(work, 1e-6) / rows, 1.5 * self._work)
+        self._time = min(max(time, 1e-6) / rows, 1.5 * self._time)
+
+    def fits(self, decoded: float = 0) -> bool:
+        """Return whether there is room for the pool and for a batch of rows of this size."""
+        return self._largest_batch * (self._stored + decoded) <= self.for_requests
+
+    def _refusal(self, decoded: float) -> ArgumentError:
+        batch = self._largest_batch * (self._stored + decoded)
+        return ArgumentError(
+            f"memory={format_size(self.memory)!r} cannot hold the shuffle pool "
+            f"({format_size(self._fixed)}) and one batch ({format_size(batch)}). Pass "
+            f"memory={format_size(self._fixed + 2 * batch)!r} or more, or lower shuffle_pool or "
+            "batch_size."
+        )
+
+
+def _pool_needs(order: Order, batching: Batching) -> tuple[int, int]:
+    """Return the bytes of the blocks that this rank reads of a pool, and of the pool's row list."""
+    if not order.shuffle or order.on_demand:
+        return 0, 0
+    if order.exact:
+        return order.size, 8 * len(order)
+    largest = int(order.layout.sizes.max())
+    pool = order.size // order.pools + largest + order.pools
+    # The edges of a rank's part move by a few rows' worth of a step.
+    share = (1.25 + 8 / batching.batch_size) / batching.world_size
+    return min(pool, int(pool * share) + 4 * largest), 16 * len(order) // order.pools

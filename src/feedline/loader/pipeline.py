@@ -1,0 +1,131 @@
+"""One pass at work: the caller's thread plans and claims, and workers read and decode."""
+
+import time
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from feedline.core.batches import size_in_memory
+from feedline.core.memory import Recycler
+from feedline.core.request import Request
+from feedline.core.types import Batch
+from feedline.datasets.table import Job, Table, decode_until_error
+from feedline.loader.budget import Budget
+from feedline.loader.stats import Stats
+from feedline.planning.plan import Plan
+from feedline.tfrecord.chunk import advise, read_clock
+from feedline.tfrecord.reader import Reader
+
+_LEAST_DEPTH = 16  # Requests ahead: enough to hide the reading of a new pool from a training loop.
+
+
+@dataclass
+class _Result:
+    batches: deque[Batch]
+    error: Exception | None
+    size: int
+    work: float
+    time: float
+    reading: float
+
+
+@dataclass
+class _Task:
+    request: Request
+    job: Job
+    cost: int
+    future: "Future[_Result] | None" = None
+
+
+class Pipeline:
+    """Keeps workers supplied with requests, within the budget, and delivers in order."""
+
+    def __init__(
+        self, table: Table, plan: Plan, budget: Budget, threads: int, recycler: Recycler, stats: Stats
+    ) -> None:
+        self._table, self._plan, self._budget = table, plan, budget
+        self._threads, self._recycler, self._stats = threads, recycler, stats
+        self._workers = ThreadPoolExecutor(threads, "feedline")
+        self._advisor = ThreadPoolExecutor(1, "feedline-ahead")
+        self._reader = Reader(budget.cache)
+        self._running: deque[_Task] = deque()
+        self._waiting: _Task | None = None  # Claimed, but there is no memory for it yet.
+        self._used = 0
+        self._step = 0
+        self._count = 0
+
+    def batches(self) -> Generator[tuple[Batch, int], None, None]:
+        """Yield each batch and its number of rows."""
+        try:
+            self._top_up()
+            while self._running:
+                task = self._running.popleft()
+                result = self._wait_for(task)
+                self._top_up()
+                bounds = task.request.bounds
+                for i in range(len(result.batches)):
+                    yield result.batches.popleft(), bounds[i + 1] - bounds[i]
+                if result.error:
+                    raise result.error
+                self._used -= task.cost
+                self._top_up()
+        finally:
+            self._workers.shutdown(wait=False, cancel_futures=True)
+            self._advisor.shutdown(wait=False, cancel_futures=True)
+            self._running.clear()
+            self._waiting, self._reader = None, Reader()
+
+    def _wait_for(self, task: _Task) -> _Result:
+        assert task.future
+        began = time.perf_counter()
+        result = task.future.result()
+        self._stats.wait_seconds += time.perf_counter() - began
+        self._stats.read_seconds += result.reading
+        self._stats.decode_seconds += result.time - result.reading
+        if not result.error:
+            self._budget.learn(len(task.request), result.size, result.work, result.time)
+        return result
+
+    def _top_up(self) -> None:
+        began = time.perf_counter()
+        # Until a decoded batch has been measured, there is no telling how many fit.
+        depth = 1 if self._budget.decoded is None else max(_LEAST_DEPTH, 3 * self._threads)
+        while len(self._running) < depth and (task := self._waiting or self._next_task()):
+            if self._used and self._used + task.cost > self._budget.for_requests:
+                self._waiting = task
+                break
+            self._waiting = None
+            self._used += task.cost
+            task.future = self._workers.submit(self._run, task.request, task.job)
+            self._running.append(task)
+        room = self._budget.for_requests - self._used
+        self._recycler.spare = max(0, min(room, self._budget.cache + self._used))
+        self._stats.plan_seconds += time.perf_counter() - began
+
+    def _next_task(self) -> _Task | None:
+        steps = self._plan.steps
+        if self._step == steps:
+            return None
+        # Requests grow at the start of a pass and shrink at its end, so that all threads have work.
+        count = min(self._budget.batches_per_request(), 2 * self._count + 1)
+        self._count = count
+        if steps is not None:
+            count = min(count, max(1, (steps - self._step) // (2 * self._threads)))
+        request = self._plan.request(self._step, count)
+        self._step += len(request.bounds) - 1
+        job = self._table.prepare(request, self._reader)
+        chunks, overflow = self._reader.take_news()
+        for chunk in chunks:
+            self._stats.bytes_read += chunk.stored_size
+            self._advisor.submit(advise, chunk.files, chunk.blocks)
+        return _Task(request, job, self._budget.cost(len(request)) + overflow)
+
+    def _run(self, request: Request, job: Job) -> _Result:
+        work, began, reading = time.thread_time(), time.perf_counter(), read_clock()
+        with self._recycler.serving():
+            batches, error = decode_until_error(self._table, request, job)
+        sample = batches[:: max(1, len(batches) // 2)]
+        size = size_in_memory(sample) * len(batches) // max(1, len(sample))
+        work, elapsed = time.thread_time() - work, time.perf_counter() - began
+        return _Result(deque(batches), error, size, work, elapsed, read_clock() - reading)

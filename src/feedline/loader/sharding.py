@@ -1,0 +1,79 @@
+"""Which rank this process is."""
+
+import os
+import sys
+from typing import Literal, TypeAlias
+
+from feedline.core.errors import ArgumentError
+from feedline.core.options import whole_number
+from feedline.core.threads import usable_cores
+
+Shard: TypeAlias = tuple[int, int] | Literal["auto"] | None
+
+# The variables with the rank and the world size: torchrun and its like, srun, Open MPI, other MPIs.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+)
+_LOCAL_SIZES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_MOST_THREADS = 16
+
+
+def resolve_shard(shard: Shard) -> tuple[int, int]:
+    """Return the rank and the world size."""
+    if shard is None or (isinstance(shard, str) and shard == "auto"):
+        launcher, rank, size = _launcher()
+        if shard is None and size > 1:
+            raise ArgumentError(
+                f'This is one of {size} processes, by {launcher}. Pass shard="auto" to give each '
+                "its own rows, shard=(rank, world_size) if only some are data-parallel, or "
+                "shard=(0, 1) to give this one every row."
+            )
+        if rank is None:
+            raise ArgumentError(
+                f"{launcher} says that there are {size} processes, but not which one this is. "
+                "Pass shard=(rank, world_size)."
+            )
+        shard = rank, size
+    if not isinstance(shard, tuple | list) or len(shard) != 2:
+        raise ArgumentError(f'shard must be (rank, world_size) or "auto", not {shard!r}.')
+    rank, size = whole_number("rank", shard[0]), whole_number("world_size", shard[1], least=1)
+    if rank >= size:
+        raise ArgumentError(f"In shard={shard!r}, the rank must be below the world size.")
+    return rank, size
+
+
+def default_threads() -> int:
+    """Return this rank's share of the machine's cores."""
+    ranks = next(filter(None, map(_number, _LOCAL_SIZES)), 1)
+    cores = usable_cores()
+    return min(max(cores // ranks, min(cores, 2)), _MOST_THREADS)
+
+
+def refuse_data_loader_worker() -> None:
+    """Raise in a worker of PyTorch's DataLoader, each of which would give all the rows."""
+    if (data := sys.modules.get("torch.utils.data")) and data.get_worker_info() is not None:
+        raise ArgumentError(
+            "A Loader is running inside a DataLoader worker, where each worker would repeat the "
+            "data. Iterate over the Loader itself, which has its own threads, or set num_workers=0."
+        )
+
+
+def _launcher() -> tuple[str, int | None, int]:
+    """Return what says how many processes there are, this one's rank, and their number."""
+    torch, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
+    if torch and torch.is_available() and torch.is_initialized():
+        return "torch.distributed", torch.get_rank(), torch.get_world_size()
+    if jax and getattr(jax.distributed, "is_initialized", bool)():
+        return "jax.distributed", jax.process_index(), jax.process_count()
+    for rank, size in _LAUNCHERS:
+        if (count := _number(size) or 1) > 1:
+            return size, _number(rank), count
+    return "nothing", 0, 1
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() else None

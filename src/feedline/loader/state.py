@@ -1,0 +1,72 @@
+"""Where a loader stands, and that as a small dict of JSON values."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+from feedline.core.errors import ArgumentError
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class State:
+    """What decides the order of rows, and the next row in it. Ranks and threads play no part."""
+
+    data: str
+    rows: int
+    seed: int
+    shuffle: bool
+    shuffle_pool: int
+    shuffle_group: int | None
+    first_epoch: int
+    """The epoch that the pass began with."""
+    epoch: int
+    position: int
+    """The rows of `epoch` that were delivered, on all ranks together."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, saved: object) -> Self:
+        """Return the state that `to_dict` gave."""
+        if not isinstance(saved, Mapping) or "version" not in saved:
+            raise ArgumentError(f"{saved!r:.200} is no loader state. Pass what state_dict() gave.")
+        if saved["version"] != VERSION:
+            raise ArgumentError(
+                f"The loader state has version {saved['version']!r:.40}, and this feedline reads "
+                f"version {VERSION}. Upgrade feedline."
+            )
+        for field in fields(cls):
+            if field.name not in saved or not isinstance(saved[field.name], field.type):  # type: ignore[arg-type]
+                raise _damaged(field.name)
+        state = cls(**{field.name: saved[field.name] for field in fields(cls)})
+        if not 0 <= state.first_epoch <= state.epoch < 1 << 62:
+            raise _damaged("epoch")
+        if not 0 <= state.position < max(1, state.rows):
+            raise _damaged("position")
+        if state.shuffle_group is not None and state.shuffle_group < 1:
+            raise _damaged("shuffle_group")
+        return state
+
+    def check_fits(self, current: "State") -> None:
+        """Raise unless a loader that is in `current` gives the same order of rows."""
+        if (self.data, self.rows) != (current.data, current.rows):
+            raise ArgumentError(
+                f"The state was saved from other data: {self.rows:,} rows with the fingerprint "
+                f"{self.data!r:.40}, not {current.rows:,} with {current.data!r}. Open the same "
+                "records in the same order, or start afresh with set_epoch."
+            )
+        for name in ("shuffle", "seed", "shuffle_pool")[: 3 if self.shuffle else 2]:
+            if (saved := getattr(self, name)) != getattr(current, name):
+                raise ArgumentError(
+                    f"The state was saved with {name}={saved}, but this loader has "
+                    f"{name}={getattr(current, name)}. Pass {name}={saved} to resume."
+                )
+
+
+def _damaged(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"The loader state has no valid {name!r}. Pass what state_dict() gave, unchanged."
+    )

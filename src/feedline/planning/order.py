@@ -1,0 +1,134 @@
+"""The order of the rows in each epoch. It depends on the layout, the seed and two sizes alone."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.hashing import derive, mix, permutation, shuffle
+from feedline.core.kernel import kernel
+from feedline.core.layout import Layout
+from feedline.core.ragged import offsets_of, owner_of, runs
+from feedline.core.types import Ints
+from feedline.planning.pool import Pool, even_stride
+
+# The streams of an epoch's key.
+_DRAWS, _SHARDS, _BLOCKS, _ROWS, _SHIFT = range(5)
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """The sizes that shape a shuffle."""
+
+    pool: int
+    """The bytes of blocks whose rows are mixed."""
+    group: int | None
+    """The bytes of shards whose blocks are mixed. None takes all shards as one group."""
+
+
+class Order:
+    """Maps positions in epochs to rows, a pool at a time."""
+
+    def __init__(self, layout: Layout, seed: int, shuffle: Shuffle | None) -> None:
+        self.layout, self.shuffle = layout, shuffle
+        self._key = derive(0, (seed + (1 << 63)) % (1 << 64) - (1 << 63))
+        self.size = int(layout.sizes.sum())
+        """The bytes of all blocks."""
+        # If reading a whole block for each row costs little extra, no pool is needed.
+        self.on_demand = float(np.dot(layout.counts, layout.sizes.astype(float))) <= 1.5 * self.size
+        self.exact = shuffle is None or self.on_demand or self.size <= shuffle.pool
+        """Whether positions follow a list of rows, and not a stride through it."""
+        self._epoch: _Epoch | None = None
+        self._pool: tuple[int, Pool] | None = None
+
+    def __len__(self) -> int:
+        return len(self.layout)
+
+    @functools.cached_property
+    def pools(self) -> int:
+        """How many equal pools hold the blocks, if the shuffle is not exact."""
+        assert self.shuffle
+        room = max(self.shuffle.pool - int(self.layout.sizes.max()), self.shuffle.pool // 2, 1)
+        return min(-(-self.size // room), len(self.layout.sizes))
+
+    def draws_key(self, epoch: int) -> int:
+        """Return the key from which the rows' random draws in `epoch` derive."""
+        return derive(self._key, epoch, _DRAWS)
+
+    def pool_at(self, epoch: int, position: int) -> Pool:
+        """Return the pool that holds `position` of `epoch`."""
+        if (last := self._pool) and last[0] == epoch and last[1].start <= position < last[1].stop:
+            return last[1]
+        pool = self._new_pool(epoch, position) if self.shuffle else Pool(0, range(len(self)))
+        self._pool = epoch, pool
+        return pool
+
+    def _new_pool(self, epoch: int, position: int) -> Pool:
+        if (cuts := self._epoch) is None or cuts.number != epoch:
+            cuts = self._epoch = self._cut(epoch)
+        number = owner_of(position, cuts.starts)
+        start, stop = cuts.starts[number : number + 2].tolist()
+        blocks = cuts.blocks[cuts.edges[number] : cuts.edges[number + 1]]
+        rows = memory.empty(stop - start, np.int64)
+        key = derive(self._key, epoch, _ROWS, number)
+        _list_rows(blocks, self.layout.starts, key, self.exact, rows)
+        if self.layout.order is not None:
+            rows = self.layout.order[rows]
+        if self.exact:
+            return Pool(start, rows)
+        shift = derive(self._key, epoch, _SHIFT, number) % len(rows)
+        return Pool(start, rows, even_stride(len(rows)), shift)
+
+    def _cut(self, epoch: int) -> "_Epoch":
+        groups = [
+            blocks[permutation(len(blocks), derive(self._key, epoch, _BLOCKS, number))]
+            for number, blocks in enumerate(self._groups(epoch))
+        ]
+        blocks = np.concatenate(groups)
+        if self.exact:
+            edges = offsets_of([len(group) for group in groups])
+        else:
+            marks = np.arange(self.pools) * (self.size // self.pools)
+            starts = offsets_of(self.layout.sizes[blocks])
+            edges = np.unique(np.append(np.searchsorted(starts, marks), len(blocks)))
+        return _Epoch(epoch, blocks, edges, offsets_of(self.layout.counts[blocks])[edges])
+
+    def _groups(self, epoch: int) -> list[Ints]:
+        """Return the blocks of each group of shards."""
+        assert self.shuffle
+        edges, limit = self.layout.shards, self.shuffle.group
+        if limit is None or self.size <= limit:
+            return [np.arange(edges[-1])]
+        shards = permutation(len(edges) - 1, derive(self._key, epoch, _SHARDS))
+        sizes = np.diff(offsets_of(self.layout.sizes)[edges])[shards]
+        # Groups are about equal, and the shard that crosses a mark must still fit.
+        count = -(-self.size // max(limit - int(sizes.max()), limit // 2, 1))
+        numbers = offsets_of(sizes)[:-1] // -(-self.size // count)
+        groups = np.split(shards, np.flatnonzero(np.diff(numbers)) + 1)
+        return [runs(edges[group], edges[group + 1] - edges[group]) for group in groups]
+
+
+@dataclass(frozen=True)
+class _Epoch:
+    number: int
+    blocks: Ints
+    edges: Ints
+    """Where each pool starts in `blocks`, and then their number."""
+    starts: Ints
+    """The position at which each pool starts, and then the number of rows."""
+
+
+@kernel
+def _list_rows(blocks: Ints, starts: Ints, key: int, exact: bool, rows: Ints) -> None:
+    """List the rows of `blocks`, shuffled all together if `exact`, and otherwise block by block."""
+    end = 0
+    for block in blocks:
+        count = starts[block + 1] - starts[block]
+        for i in range(count):
+            rows[end + i] = starts[block] + i
+        if not exact:
+            shuffle(rows[end : end + count], mix(key, block))
+        end += count
+    if exact:
+        shuffle(rows, key)

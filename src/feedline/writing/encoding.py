@@ -1,0 +1,66 @@
+"""Framed records, from columns or from payloads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError
+from feedline.core.kernel import kernel
+from feedline.core.native import address_of, array_at, copy_bytes
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Bytes, Ints
+from feedline.protos.encoding import SOURCE, put_example
+from feedline.tfrecord.framing import FOOTER, HEADER, LARGEST_RECORD, frame
+from feedline.writing.values import Lists
+
+_NO_PAYLOADS = np.empty((0, 2), np.int64)
+_SPARE = 8  # The checksum loads a whole word.
+
+
+class Encoder:
+    """Encodes the rows of some columns as Examples, or frames payloads as they are."""
+
+    def __init__(self, columns: Sequence[Lists] = (), payloads: Spans | None = None) -> None:
+        names = Spans.of([column.name.encode() for column in columns])
+        self._owners = columns, names, payloads
+        self._payloads = _NO_PAYLOADS if payloads is None else payloads.table
+        rows = [
+            (
+                column.kind,
+                *name,
+                address_of(column.values.table if isinstance(column.values, Spans) else column.values),
+                column.count,
+                0 if column.ranges is None else address_of(column.ranges),
+            )
+            for column, name in zip(columns, names.table.tolist(), strict=True)
+        ]
+        self._sources = np.array(rows, SOURCE)
+
+    def fill(self, buffer: Bytes, used: int, rows: range) -> tuple[range, int, int]:
+        """Append as many of `rows` as fit.
+
+        Returns the rest, the bytes now used, and a size that the next record exceeds.
+        """
+        done, used, need = _encode(
+            self._sources, self._payloads, rows.start, rows.step, len(rows), buffer, used
+        )
+        if need > LARGEST_RECORD:
+            raise ArgumentError("A record is past the limit of 2 GiB. Write it as several records.")
+        return rows[done:], used, need
+
+
+@kernel
+def _encode(
+    sources: Array, payloads: Ints, first: int, stride: int, count: int, buffer: Bytes, used: int
+) -> tuple[int, int, int]:
+    room = buffer[: len(buffer) - FOOTER - _SPARE]
+    for i in range(count):
+        row, start = first + i * stride, used + HEADER
+        end = start + payloads[row, 1] if len(payloads) else put_example(room, start, sources, row)
+        if end > len(room) or end - start > LARGEST_RECORD:
+            return i, used, end - start
+        if len(payloads):
+            copy_bytes(room, start, array_at(payloads[row, 0], end - start, np.uint8), 0, end - start)
+        frame(buffer, used, end - start)
+        used = end + FOOTER
+    return count, used, 0

@@ -1,0 +1,48 @@
+"""One file that is being written. It has a hidden name until it is whole."""
+
+import os
+from pathlib import Path
+
+from feedline.core.files import partial_path
+from feedline.core.types import Bytes
+from feedline.storage.compression import Compression, new_compressor
+from feedline.storage.sources import storage_error
+
+
+class Output:
+    """The file is open only while it is appended to, so any number of shards can be written."""
+
+    def __init__(self, path: Path, compression: Compression | None) -> None:
+        self.path, self._partial = path, partial_path(path)
+        self._compressor = new_compressor(compression) if compression else None
+        try:
+            if path.is_dir():
+                raise IsADirectoryError("it is a folder, and a file name is needed")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._partial.touch(exist_ok=False)
+        except OSError as error:
+            raise storage_error("write", path, error) from error
+
+    def append(self, data: Bytes, *, last: bool = False) -> None:
+        """Add bytes. After the last, wait until the disk has them all."""
+        try:
+            with self._partial.open("r+b") as file:  # If it has vanished, that must be an error.
+                file.seek(0, os.SEEK_END)
+                file.write(self._compressor.compress(data) if self._compressor else data.data)
+                if last:
+                    file.write(self._compressor.flush() if self._compressor else b"")
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            raise storage_error("write", self.path, error) from error
+
+    def publish(self) -> None:
+        """Give the file its name."""
+        try:
+            self._partial.replace(self.path)
+        except OSError as error:
+            raise storage_error("write", self.path, error) from error
+
+    def discard(self) -> None:
+        """Remove the file, unless it was published."""
+        self._partial.unlink(missing_ok=True)

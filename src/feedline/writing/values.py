@@ -1,0 +1,186 @@
+"""From the values that users write to the three kinds of list that an Example has."""
+
+import itertools
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError
+from feedline.core.ragged import RaggedArray, offsets_of
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Ints
+from feedline.fields.dtypes import convert
+from feedline.protos.wire import BYTES, FLOATS, INTEGERS
+
+_DTYPES: dict[int, np.dtype[Any]] = {INTEGERS: np.dtype(np.int64), FLOATS: np.dtype(np.float32)}
+_PACK_INTEGER, _PACK_FLOAT = struct.Struct("<q").pack, struct.Struct("<f").pack
+_SCALARS = {
+    **dict.fromkeys([int, bool, np.int32, np.int64], (INTEGERS, _PACK_INTEGER)),
+    **dict.fromkeys([float, np.float32, np.float64], (FLOATS, _PACK_FLOAT)),
+    bytes: (BYTES, lambda value: [value]),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Lists:
+    """One key's lists in some rows."""
+
+    name: str
+    kind: int
+    values: Array | Spans
+    count: int = 0
+    """The values in each row, unless there are `ranges`."""
+    ranges: Ints | None = None
+    """`[rows, 2]`: each row's first value and its count, or -1 if it lacks the key."""
+
+
+class Rows:
+    """Rows that gather one by one, to be encoded together. They are copied at once."""
+
+    def __init__(self) -> None:
+        self.count = self.size = 0
+        self._cells: dict[tuple[str, int], dict[int, Any]] = {}
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        """Add a row, whole or not at all."""
+        cells = []
+        for name, value in flat_items(row):
+            try:
+                kind, pack = _SCALARS[type(value)]
+                cells.append((name, kind, pack(value)))
+            except (KeyError, OverflowError, struct.error):
+                if value is not None:
+                    kind, values = _as_list(name, value)
+                    cells.append((name, kind, values if kind == BYTES else values.tobytes()))
+        for name, kind, data in cells:
+            if (column := self._cells.get((name, kind))) is None:
+                column = self._cells[name, kind] = {}
+            column[self.count] = data
+            self.size += sum(map(len, data)) if kind == BYTES else len(data)
+        self.count += 1
+
+    def lists(self) -> list[Lists]:
+        """Return the rows by key."""
+        columns = []
+        for (name, kind), cells in self._cells.items():
+            counts = np.fromiter(map(len, cells.values()), np.int64, len(cells))
+            values: Array | Spans
+            if kind == BYTES:
+                values = Spans.of(list(itertools.chain.from_iterable(cells.values())))
+            else:
+                values = np.frombuffer(b"".join(cells.values()), _DTYPES.get(kind, np.int64))
+                counts //= values.itemsize
+            ranges = np.full((self.count, 2), -1)
+            ranges[list(cells)] = _ranges(offsets_of(counts))
+            columns.append(Lists(name, kind, values, ranges=ranges))
+        return columns
+
+
+def batch_lists(batch: Mapping[str, Any]) -> tuple[list[Lists], int]:
+    """Return a batch by key, and its number of rows."""
+    columns, lengths = [], {}
+    for name, column in flat_items(batch):
+        if isinstance(column, RaggedArray):
+            columns.append(_ragged_lists(name, column))
+        elif isinstance(column, list | tuple) or getattr(column, "dtype", None) == np.dtype("O"):
+            rows = Rows()
+            for value in column:
+                rows.add({name: value})
+            columns += rows.lists()
+        elif hasattr(column, "__array__") and np.ndim(column):
+            kind, values = _as_values(name, column)
+            columns.append(Lists(name, kind, values, len(values) // max(1, len(column))))
+        else:
+            raise ArgumentError(
+                f"{name!r} is {column!r:.80}, but a column must be an array, a RaggedArray or a "
+                "list with a value for each row. For a single row, use write."
+            )
+        lengths[name] = len(column)
+    if len(set(lengths.values())) != 1:
+        raise ArgumentError(f"A batch needs columns of one length, not {lengths!r:.400}.")
+    return columns, max(lengths.values())
+
+
+def flat_items(nest: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the entries of a dict, with nested names joined by `/`."""
+    if not isinstance(nest, Mapping):
+        raise ArgumentError(f"Expected a dict of keys and values, not {nest!r:.80}.")
+    for name, value in nest.items():
+        if not isinstance(name, str):
+            raise ArgumentError(f"A key must be a string, not {name!r}.")
+        if isinstance(value, dict):
+            yield from ((f"{name}/{inner}", item) for inner, item in flat_items(value))
+        else:
+            yield name, value
+
+
+def _ragged_lists(name: str, column: RaggedArray) -> Lists:
+    if isinstance(column.values, RaggedArray):
+        raise ArgumentError(
+            f"{name!r} is ragged twice, and a key holds one list. Write its values and its inner "
+            "lengths as two keys."
+        )
+    kind, values = _as_values(name, column.values)
+    offsets = column.checked_offsets() * (len(values) // max(1, len(column.values)))
+    return Lists(name, kind, values, ranges=_ranges(offsets))
+
+
+def _ranges(offsets: Ints) -> Ints:
+    return np.stack([offsets[:-1], np.diff(offsets)], axis=1)
+
+
+def _as_values(name: str, value: Any) -> tuple[int, Array | Spans]:
+    kind, values = _as_list(name, value)
+    return kind, Spans.of(values) if kind == BYTES else values
+
+
+def _as_list(name: str, value: Any) -> tuple[int, Any]:
+    """Return the kind of `value` and its values in row-major order: an array, or a list of bytes."""
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return BYTES, _as_bytes(name, [value])
+    try:
+        array = np.asarray(value, object if _holds_text(value) else None)
+    except ValueError:
+        raise ArgumentError(f"{name!r} holds lists of unequal length. Flatten them.") from None
+    if array.dtype.kind in "OSUT":
+        return BYTES, _as_bytes(name, array.reshape(-1).tolist())
+    if array.size == 0 and isinstance(value, list | tuple):
+        return 0, array.reshape(-1)  # Nothing says what kind an empty list has.
+    if array.dtype.kind not in "biuf":
+        raise _unwritable(name, array.dtype)
+    kind = FLOATS if array.dtype.kind == "f" else INTEGERS
+    if array.dtype != _DTYPES[kind]:
+        converted, misfits = convert(array, _DTYPES[kind])
+        if len(misfits):
+            raise _unwritable(name, array.flat[misfits[0]])
+        array = converted
+    return kind, np.ascontiguousarray(array).reshape(-1)
+
+
+def _holds_text(value: Any) -> bool:
+    """Return whether NumPy would make strings of a list, which drops their trailing zeros."""
+    if not isinstance(value, list | tuple):
+        return False
+    types = set(map(type, value))
+    nested = not types.isdisjoint((list, tuple)) and any(map(_holds_text, value))
+    return nested or any(issubclass(type_, str | bytes | bytearray) for type_ in types)
+
+
+def _as_bytes(name: str, items: Sequence[Any]) -> list[bytes]:
+    for item in items:
+        if not isinstance(item, str | bytes | bytearray | memoryview):
+            raise _unwritable(name, item)
+    try:
+        return [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+    except UnicodeEncodeError as error:
+        raise _unwritable(name, error.object) from None
+
+
+def _unwritable(name: str, value: object) -> ArgumentError:
+    return ArgumentError(
+        f"{name!r} holds {value!r:.80}, but a key stores int64 values, float32 values or bytes, "
+        "one kind at a time. Convert it, or write its bytes."
+    )
