@@ -9,6 +9,7 @@ from feedline.fields.arrays import Fixed, Ragged, Raw
 from feedline.fields.base import Columns, Field, KeySpec
 from feedline.fields.record import Location, Payload, RowId
 from feedline.fields.sparse import Sparse
+from feedline.fields.steps import Steps
 from feedline.loader.loader import Loader
 from feedline.tfrecord.stream import read_records
 from feedline.transforms.draws import Draws
@@ -33,6 +34,7 @@ __all__ = [
     "RowId",
     "Sparse",
     "SparseArray",
+    "Steps",
     "Writer",
     "concat",
     "from_arrays",

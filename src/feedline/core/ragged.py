@@ -1,5 +1,6 @@
 """Arrays whose rows differ in length."""
 
+import contextlib
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -115,6 +116,16 @@ def runs(starts: Ints, lengths: Ints) -> Ints:
 def owner_of(item: int, offsets: Ints) -> int:
     """Return the row whose values include number `item`."""
     return int(np.searchsorted(offsets, item, "right")) - 1
+
+
+@contextlib.contextmanager
+def as_steps_of_rows(offsets: Ints) -> Iterator[None]:
+    """Turn an error in an item of ragged rows into an error in its row."""
+    try:
+        yield
+    except RowError as error:
+        row = owner_of(error.row, offsets)
+        raise RowError(row, f"in step {error.row - offsets[row]}, {error.problem}") from None
 
 
 def take(column: Any, rows: Ints) -> Any:

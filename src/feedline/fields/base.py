@@ -25,6 +25,8 @@ class KeySpec:
     """The values that a row should have, if that is fixed."""
     listed: bool = False
     """Whether the key is a feature list of a SequenceExample."""
+    shared: bool = False
+    """Whether the key only describes the values, so that under `Steps` one may serve all steps."""
 
     def __post_init__(self) -> None:
         one_of("The dtype of a KeySpec", self.dtype, KINDS)
@@ -85,6 +87,13 @@ class Field(Protocol):
 
 
 Fields: TypeAlias = Mapping[str, Field]
+
+
+def check_field(owner: str, field: object) -> Field:
+    """Return something that a user passed to `owner` as a field."""
+    if not isinstance(field, Field) or isinstance(field, type):
+        raise ArgumentError(f'{owner} needs a field, such as Fixed("int64"), not {field!r:.200}.')
+    return field
 
 
 def _as_ragged(stored: Stored) -> RaggedArray:

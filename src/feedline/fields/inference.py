@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from feedline.core.errors import ArgumentError, DataError
 from feedline.fields.arrays import Fixed, Ragged
 from feedline.fields.base import Field
+from feedline.fields.steps import Steps
 from feedline.protos.parser import Key
-from feedline.protos.survey import Summary, Survey
+from feedline.protos.survey import Survey
 from feedline.protos.wire import KIND_NAMES
 
 
@@ -27,7 +28,7 @@ def _infer(survey: Survey) -> dict[str, Field]:
             "No record has any key, so these are probably not Examples. To get records undecoded, "
             'use the fields {"record": Payload()}.'
         )
-    return {name: _field(key, survey.keys[key], name) for name, key in _names(survey).items()}
+    return {name: _field(key, survey, name) for name, key in _names(survey).items()}
 
 
 def _pick(fields: Mapping[str, Field | str], survey: Survey) -> dict[str, Field]:
@@ -37,7 +38,7 @@ def _pick(fields: Mapping[str, Field | str], survey: Survey) -> dict[str, Field]
         if not isinstance(field, str):
             picked[name] = field
         elif key := names.get(field):
-            picked[name] = _field(key, survey.keys[key], name)
+            picked[name] = _field(key, survey, name)
         else:
             close = difflib.get_close_matches(field, names, 5) or list(names)[:20]
             raise ArgumentError(
@@ -48,12 +49,19 @@ def _pick(fields: Mapping[str, Field | str], survey: Survey) -> dict[str, Field]
 
 
 def _names(survey: Survey) -> dict[str, Key]:
-    return {key.name: key for key in sorted(survey.keys)}
+    names = {key.name: key for key in survey.keys if key.listed}
+    for key in sorted(survey.keys):
+        name = key.name
+        while not key.listed and names.setdefault(name, key) != key:
+            name = f"context/{name}"  # A feature list has the name.
+    return dict(sorted(names.items()))
 
 
-def _field(key: Key, summary: Summary, name: str) -> Field:
+def _field(key: Key, survey: Survey, name: str) -> Field:
+    summary = survey.keys[key]
     dtype = KIND_NAMES.get(summary.kind, "bytes")  # A key that never has a kind has no values.
     stored_key = None if key.name == name else key.name
+    field: Field = Ragged(dtype, key=stored_key)
     if summary.least == summary.most > 0:
-        return Fixed(dtype, (summary.most,) if summary.most > 1 else (), key=stored_key)
-    return Ragged(dtype, key=stored_key)
+        field = Fixed(dtype, (summary.most,) if summary.most > 1 else (), key=stored_key)
+    return Steps(field, listed=Key(key.name) in survey.keys or None) if key.listed else field

@@ -38,7 +38,7 @@ class Shape:
 
     def needs(self) -> tuple[KeySpec, ...]:
         """Return the keys that hold sizes."""
-        return tuple(KeySpec(size, "int64") for size in self.sizes if isinstance(size, str))
+        return tuple(KeySpec(size, "int64", shared=True) for size in self.sizes if isinstance(size, str))
 
     def per_row(self, parsed: Columns, counts: Ints) -> Ints:
         """Return `[rows, axes]` for rows that hold `counts` values. It does not check those."""
@@ -69,7 +69,7 @@ class Shape:
 def _axes(parsed: Columns, size: int | str) -> Ints:
     if isinstance(size, int):
         return np.full((len(parsed), 1), size)
-    stored = parsed.stored(KeySpec(size, "int64"))
+    stored = parsed.stored(KeySpec(size, "int64", shared=True))
     width = max(1, stored.most)
     if not stored.all_have(width):
         row = int(np.argmax(stored.counts != width))

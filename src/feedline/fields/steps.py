@@ -1,0 +1,141 @@
+"""The field that reads another once per time step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError, RowError
+from feedline.core.options import call_text, one_of
+from feedline.core.ragged import RaggedArray, as_steps_of_rows, offsets_of, runs
+from feedline.core.types import Column, Ints
+from feedline.fields.base import Columns, Field, KeySpec, check_field
+from feedline.protos.example import ABSENT
+from feedline.protos.stored import Stored
+
+
+class Steps:
+    """`field` once per time step, as a `RaggedArray` over time.
+
+    The steps are those of a feature list, or else the values of one key taken in turn.
+
+    Args:
+        required: Whether a record without the key is an error. Otherwise it has no steps.
+        listed: True reads only feature lists, and False only plain keys.
+    """
+
+    def __init__(self, field: Field, *, required: bool = False, listed: bool | None = None) -> None:
+        self.field, self.required = check_field("Steps", field), required
+        self.listed = one_of("listed", listed, [None, True, False])
+        forms = [False, True] if listed is None else [listed]
+        self._sources = {
+            spec: [replace(spec, count=None, listed=form) for form in ([False, True] if spec.shared else forms)]
+            for spec in field.needs()
+            if not spec.listed
+        }
+        if all(spec.shared for spec in self._sources):
+            raise ArgumentError(f"Steps needs a field that reads a key, not {field!r}.")
+
+    def __repr__(self) -> str:
+        return call_text(self, self.field, required=self.required or None, listed=self.listed)
+
+    def needs(self) -> tuple[KeySpec, ...]:
+        return tuple(source for sources in self._sources.values() for source in sources)
+
+    def build(self, parsed: Columns) -> Column:
+        timed = {spec: self._timed(parsed, spec) for spec in self._sources if not spec.shared}
+        lengths = self._lengths(parsed, timed)
+        offsets = offsets_of(lengths)
+        found = timed | {s: self._shared(parsed, s, lengths) for s in self._sources if s.shared}
+
+        def per_step(spec: KeySpec) -> Stored:
+            if spec.listed:  # A step holds no feature lists of its own.
+                return Stored.of(None, np.full(offsets[-1], ABSENT))
+            return _aligned(found[spec], lengths, offsets)
+
+        with as_steps_of_rows(offsets):
+            column = self.field.build(Columns(parsed.name, parsed.records, int(offsets[-1]), per_step))
+        if isinstance(column, dict):
+            return {name: RaggedArray(part, offsets.copy()) for name, part in column.items()}
+        return RaggedArray(column, offsets)
+
+    def _timed(self, parsed: Columns, spec: KeySpec) -> Stored:
+        """Return a key as the steps of each row, however it is stored."""
+        forms = [(source.listed, parsed.stored(source)) for source in self._sources[spec]]
+        listed, stored = next((form for form in forms[::-1] if form[1].most >= 0), forms[0])
+        if not listed:
+            return _in_turn(stored, spec, parsed.key(spec))
+        plain = forms[0][1]
+        if plain.most >= 0 and len(rows := np.flatnonzero((plain.counts >= 0) & (stored.counts < 0))):
+            raise RowError(
+                rows[0],
+                f"key {parsed.key(spec)!r} is a plain key here, but a feature list in other "
+                "records. Open the two kinds of file apart, and concat them.",
+            )
+        return stored
+
+    def _shared(self, parsed: Columns, spec: KeySpec, lengths: Ints) -> Stored:
+        """Return a key that describes the values: one for all the steps, or one for each."""
+        plain, lists = map(parsed.stored, self._sources[spec])
+        if lists.most >= 0:
+            _check_lengths(lists, lengths, parsed.key(spec), parsed.name)
+            return lists
+        if spec.count and np.array_equal(plain.counts, lengths * spec.count):
+            return _in_turn(plain, spec, parsed.key(spec))
+        return Stored.of(plain[np.repeat(np.arange(len(lengths)), lengths)], lengths)
+
+    def _lengths(self, parsed: Columns, timed: dict[KeySpec, Stored]) -> Ints:
+        """Return the steps in each row, on which the keys that it has must agree."""
+        lengths: Ints = np.max([stored.counts for stored in timed.values()], axis=0).astype(np.int64)
+        if min(stored.least for stored in timed.values()) < 0:
+            if self.required and lengths.min() < 0:
+                key = parsed.key(next(iter(timed)))
+                raise RowError(
+                    int(lengths.argmin()),
+                    f"key {key!r} is absent. Check its spelling, or allow that with required=False.",
+                )
+            lengths = lengths.clip(0)
+        if len(timed) > 1:
+            for spec, stored in timed.items():
+                longest = max(timed, key=lambda other: np.sum(timed[other].counts > stored.counts))  # noqa: B023
+                _check_lengths(stored, lengths, parsed.key(spec), parsed.key(longest))
+        return lengths
+
+
+def _check_lengths(stored: Stored, lengths: Ints, key: str, other: str) -> None:
+    if len(rows := np.flatnonzero((stored.counts != lengths) & (stored.counts >= 0))):
+        raise RowError(
+            rows[0],
+            f"key {key!r} has {stored.counts[rows[0]]} steps, but {other!r} has "
+            f"{lengths[rows[0]]}. The lists of one field must be equally long.",
+        )
+
+
+def _in_turn(plain: Stored, spec: KeySpec, key: str) -> Stored:
+    """Cut the values of a plain key into steps."""
+    if not spec.count:
+        if plain.most > 0:
+            raise RowError(
+                int(plain.counts.argmax()),
+                f"key {key!r} is no feature list, so nothing says where its steps end. Give Steps "
+                "a field of fixed size, or read the key without Steps.",
+            )
+        return Stored.of(Stored.of(plain.values, np.empty(0)), plain.counts)
+    steps, rest = np.divmod(plain.counts, spec.count)
+    if len(rows := np.flatnonzero((rest != 0) & (plain.counts > 0))):
+        raise RowError(
+            rows[0],
+            f"key {key!r} has {plain.counts[rows[0]]} values, which is no multiple of the "
+            f"{spec.count} in one step. Check the shape.",
+        )
+    counts = np.broadcast_to(np.int32(spec.count), len(plain.values) // spec.count)
+    return Stored.of(Stored(plain.values, counts.copy(), spec.count, spec.count), steps)
+
+
+def _aligned(lists: Stored, lengths: Ints, offsets: Ints) -> Stored:
+    """Return the steps of `lists`. Where a row lacks the key, each of its steps lacks it."""
+    steps: Stored = lists.values
+    if len(steps) == offsets[-1]:
+        return steps
+    counts, present = np.full(offsets[-1], ABSENT, np.int32), lists.counts >= 0
+    counts[runs(offsets[:-1][present], lengths[present])] = steps.counts
+    return Stored.of(steps.values, counts)
