@@ -1,0 +1,1 @@
+"""feedline beside its peers. `python -m benchmarks --help` lists the options."""

@@ -1,0 +1,106 @@
+"""The tables: the steady state, and the conditions beyond it. Each function yields rows."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.runner import check_same_content
+from benchmarks.workloads import RECORDS
+
+_RECORD_WORKLOADS = ("patches", "tabular", "tokens")
+
+
+def _side_by_side(runner, workload, peers, mode="steady", **changes):
+    libraries = ["feedline", *(peer for peer in peers if peer != "dali" or workload.dali)]
+    results = {library: runner.best(library, workload, mode, **changes) for library in libraries}
+    check_same_content(workload.name, results)
+    return results
+
+
+def _rates(results):
+    """Return each library's rate, and feedline's ratio to the fastest of the others."""
+    ours, *others = (result["rate"] for result in results.values())
+    row = {f"{library} /s": result["rate"] for library, result in results.items()}
+    return row | ({"ratio": ours / max(others)} if others else {})
+
+
+def _reading(workloads):
+    return [w for w in workloads if w.name != "write" and not w.empty_cache]
+
+
+def steady(runner, workloads, peers):
+    """Rows a second, with the files in the page cache"""
+    for workload in workloads:
+        results = _side_by_side(runner, workload, peers)
+        memory = {f"{library} MiB": result["memory"] >> 20 for library, result in results.items()}
+        targets = {"must": workload.must, "goal": workload.goal}
+        yield {"workload": workload.name} | _rates(results) | targets | memory
+
+
+def cold(runner, workloads, peers):
+    """One pass with a cold page cache and no index"""
+    for workload in _reading(workloads):
+        results = _side_by_side(runner, workload, peers[:1], "cold")
+        yield {"workload": workload.name} | _rates(results) | {"must": 1}
+
+
+def busy(runner, workloads, peers):
+    """Steps a second of a loop that runs 30 ms of Python in each"""
+    for workload in _reading(workloads):
+        results = _side_by_side(runner, workload, peers[:1], "busy")
+        ours = results["feedline"]
+        share = {"share of the rate on ready batches": ours["rate"] / ours["ready"]}
+        yield {"workload": workload.name} | _rates(results) | share
+
+
+def batch_sizes(runner, workloads, peers):
+    """Rows a second in small and large batches"""
+    for workload in (w for w in workloads if w.name in _RECORD_WORKLOADS):
+        for size in 32, 4096:
+            results = _side_by_side(runner, workload, peers[:1], batch_size=size)
+            yield {"workload": workload.name, "batch": size} | _rates(results) | {"must": 2}
+
+
+def start(runner, workloads, peers):
+    """Seconds from the start of the process to the first batch"""
+    for workload in _reading(workloads):
+        with tempfile.TemporaryDirectory() as kernels:
+            first = runner.best("feedline", workload, "start", environment={"NUMBA_CACHE_DIR": kernels})
+        row = {"workload": workload.name, "feedline, compiling": 1 / first["rate"]}
+        for library in ["feedline", *peers[:1]]:
+            row[library] = min(1 / runner.best(library, workload, "start")["rate"] for _ in range(3))
+        yield row
+
+
+def scale(runner, workloads, peers):
+    """Rate and peak memory on ten times the data, and on the same data in ten times the files"""
+    for workload in (w for w in workloads if w.name in _RECORD_WORKLOADS):
+        files, rows = runner.files(workload.data), RECORDS[workload.data]
+        base = runner.best("feedline", workload, files=2 * files, rows=2 * rows)
+        with tempfile.TemporaryDirectory(dir=runner.folder) as folder:
+            pieces = [piece for file in files for piece in _split(Path(file), Path(folder), 10)]
+            for name, changes in {
+                "data": {"files": 20 * files, "rows": 20 * rows},
+                "files": {"files": 2 * pieces, "rows": 2 * rows},
+            }.items():
+                result = runner.best("feedline", workload, **changes)
+                ratios = {key: result[key] / base[key] for key in ("rate", "memory")}
+                yield {"workload": workload.name, "ten times the": name} | ratios
+
+
+def threads(runner, workloads, peers):
+    """The rate on two threads over that on one"""
+    for workload in _reading(workloads):
+        one, two = (runner.best("feedline", workload, variant={"threads": n}) for n in (1, 2))
+        yield {"workload": workload.name, "ratio": two["rate"] / one["rate"], "must": 1.8}
+
+
+def _split(file, folder, count):
+    data = file.read_bytes()
+    offsets = [int(line.split()[0]) for line in file.with_suffix(".idx").read_text().splitlines()]
+    edges = [*offsets[:: len(offsets) // count][:count], len(data)]
+    for i in range(count):
+        (piece := folder / f"{file.stem}-{i}").write_bytes(data[edges[i] : edges[i + 1]])
+        yield str(piece)
+
+
+CONDITIONS = {f.__name__: f for f in (steady, cold, busy, batch_sizes, start, scale, threads)}

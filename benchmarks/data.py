@@ -1,0 +1,134 @@
+"""Makes the data, with TensorFlow's own writer. Run in the peers' environment."""
+
+import functools
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageDraw, ImageFilter
+
+from benchmarks.tabular import tabular_columns
+from benchmarks.workloads import RECORDS, SHARDS
+
+
+def fill(feature, values):
+    if isinstance(values, bytes):
+        feature.bytes_list.value.append(values)
+    else:
+        values = np.asarray(values).reshape(-1)
+        kind = feature.float_list if values.dtype.kind == "f" else feature.int64_list
+        kind.value.extend(values.tolist())
+
+
+def example(**features):
+    message = tf.train.Example()
+    for key, values in features.items():
+        fill(message.features.feature[key], values)
+    return message
+
+
+def sequence_example(label, **lists):
+    message = tf.train.SequenceExample()
+    fill(message.context.feature["label"], label)
+    for key, steps in lists.items():
+        for values in steps:
+            fill(message.feature_lists.feature_list[key].feature.add(), values)
+    return message
+
+
+def encode(picture, kind, **options):
+    picture.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+@functools.cache
+def scene():
+    """Return a large picture with the spectrum of a photograph, and some hard edges."""
+    random, side = np.random.default_rng(0), 2048
+    frequency = np.hypot(*np.meshgrid(np.fft.rfftfreq(side), np.fft.fftfreq(side))) + 2 / side
+    fields = np.fft.irfft2(np.fft.rfft2(random.standard_normal((3, side, side))) / frequency**1.2)
+    fields /= fields.std()
+    colours = np.stack([fields[0] + 0.3 * fields[1], fields[0], fields[0] + 0.3 * fields[2]], -1)
+    return (128 + 45 * colours + 35 * (fields[1] > 0.5)[..., None]).clip(0, 255).astype(np.uint8)
+
+
+def photograph(random, height, width):
+    top, left = random.integers(0, np.subtract(scene().shape[:2], (height, width)))
+    return encode(Image.fromarray(scene()[top : top + height, left : left + width]), "JPEG", quality=92)
+
+
+def patches(random, count):
+    for _ in range(count):
+        yield example(patch=random.random(270), label=random.integers(20), weight=random.random())
+
+
+def tabular(random, count):
+    columns = tabular_columns(random, count)
+    for row in range(count):
+        yield example(**{key: column[row] for key, column in columns.items()})
+
+
+def tokens(random, count):
+    for _ in range(count):
+        yield example(tokens=random.integers(0, 50_000, random.integers(32, 1025)))
+
+
+def segmentation(random, count):
+    for row in range(count):
+        image = random.random((256, 256), np.float32)
+        yield example(image=image.tobytes(), label=(image > 0.5).astype("<i4").tobytes(), id=b"%d" % row)
+
+
+def mnist(random, count):
+    for _ in range(count):
+        picture = Image.new("L", (28, 28))
+        ImageDraw.Draw(picture).line(random.integers(5, 23, 8).tolist(), 255, 2)
+        yield example(image=encode(picture.filter(ImageFilter.BoxBlur(0.4)), "PNG"), label=random.integers(10))
+
+
+def jpeg(random, count):
+    for _ in range(count):
+        height, width = random.integers((333, 450), (418, 551))
+        yield example(image=photograph(random, height, width), label=random.integers(1000))
+
+
+def sequences(random, count):
+    for _ in range(count):
+        steps = random.integers(20, 301)
+        x, y = random.random((steps, 16)), random.integers(0, 1000, steps)
+        yield sequence_example(random.integers(10), x=x, y=y)
+
+
+def video(random, count):
+    for _ in range(count):
+        corners = [np.sort(random.random((2, 2, random.integers(1, 6))), axis=0) for _ in range(20)]
+        yield sequence_example(
+            random.integers(10),
+            image=[photograph(random, 720, 1280) for _ in corners],
+            **{
+                f"bbox/{side}": [boxes.reshape(4, -1)[i] for boxes in corners]
+                for i, side in enumerate(["ymin", "xmin", "ymax", "xmax"])
+            },
+        )
+
+
+def write(name, folder):
+    """Write the shards, and beside each plain one the index that DALI needs."""
+    make, compression = globals()[name.removesuffix("_gz")], "GZIP" if name.endswith("_gz") else ""
+    partial = folder.with_suffix(".partial")
+    partial.mkdir(parents=True, exist_ok=True)
+    for shard in range(SHARDS):
+        path, lines, offset = partial / f"{shard}.tfrecord", [], 0
+        with tf.io.TFRecordWriter(str(path), compression) as writer:
+            for message in make(np.random.default_rng(shard), RECORDS[name] // SHARDS):
+                writer.write(payload := message.SerializeToString())
+                lines.append(f"{offset} {len(payload) + 16}\n")
+                offset += len(payload) + 16
+        path.with_suffix(".idx").write_text("".join(lines))
+    partial.rename(folder)
+
+
+if __name__ == "__main__":
+    write(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,98 @@
+"""The peers' environment, the data, and the processes that measure."""
+
+import itertools
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.workloads import RECORDS
+
+ROOT = Path(__file__).parent.parent
+VARIANTS = {
+    "feedline": [{}],
+    "dali": [{}],
+    "tf_data": [
+        {"autotune": autotune, "parallel_reads": parallel}
+        for autotune, parallel in itertools.product([False, True], repeat=2)
+    ],
+}
+
+
+class Runner:
+    def __init__(self, folder, peers):
+        self.folder, self._peers = folder, peers
+        self.environment = os.environ | {
+            "FEEDLINE_CACHE_DIR": str(folder / "cache"),
+            "TF_CPP_MIN_LOG_LEVEL": "3",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_GCE_CHECK": "true",
+        }
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def peer_python(self):
+        python, wanted = self._peers / "bin/python", (ROOT / "benchmarks/peers.txt").read_text()
+        stamp = self._peers / "peers.txt"
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print("Installing the peers.", file=sys.stderr)
+            subprocess.run([sys.executable, "-m", "venv", self._peers], check=True)
+            self._run(python, "pip", "install", "-r", "benchmarks/peers.txt")
+            stamp.write_text(wanted)
+        return python
+
+    def files(self, data):
+        if not (folder := self.folder / data).exists():
+            print(f"Writing the {data} data.", file=sys.stderr)
+            self._run(self.peer_python(), "benchmarks.data", data, folder)
+        return sorted(map(str, folder.glob("*.tfrecord")))
+
+    def best(self, library, workload, mode="steady", *, variant=None, environment=None, **changes):
+        """Return the result of the library's quickest variant."""
+        job = {
+            "library": library,
+            "pipeline": workload.pipeline or workload.name,
+            "files": self.files(workload.data),
+            "rows": RECORDS[workload.data],
+            "batch_size": workload.batch_size,
+            "mode": "empty_cache" if mode == "steady" and workload.empty_cache else mode,
+        } | changes
+        python = sys.executable if library == "feedline" else self.peer_python()
+        variants = [variant] if variant else VARIANTS[library]
+        results = []
+        for options in variants[:1] if mode == "start" or job["pipeline"] == "write" else variants:
+            text = json.dumps(job | {"variant": options, "started": time.time()})
+            output = self._run(python, "benchmarks.measure", text, environment=environment)
+            results.append(json.loads(output.splitlines()[-1]) | {"variant": options})
+        return max(results, key=lambda result: result["rate"])
+
+    def _run(self, python, *arguments, environment=None):
+        done = subprocess.run(
+            [python, "-m", *arguments],
+            cwd=ROOT,
+            env=self.environment | (environment or {}),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode:
+            sys.exit(f"{arguments} failed:\n{done.stderr[-4000:]}")
+        return done.stdout
+
+
+def check_same_content(name, results):
+    """Stop unless every library gave the rows that feedline did.
+
+    Means may differ a little: pictures are cropped at random, and DALI fills its last batch.
+    """
+    ours = results["feedline"].get("content")
+    for library, result in results.items():
+        if ours and (theirs := result["content"]) != ours:
+            same = theirs["means"].keys() == ours["means"].keys() and all(
+                math.isclose(theirs["means"][key], mean, rel_tol=0.02)
+                for key, mean in ours["means"].items()
+            )
+            if not same or not math.isclose(theirs["rows"], ours["rows"], rel_tol=0.02):
+                sys.exit(f"On {name}, {library} gave {theirs}, but feedline gave {ours}.")

@@ -1,0 +1,44 @@
+"""What is measured, and the ratios to the fastest peer that are aimed at."""
+
+from dataclasses import dataclass
+
+SHARDS = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    data: str
+    batch_size: int
+    must: float
+    goal: float
+    dali: bool = False
+    pipeline: str = ""
+    empty_cache: bool = False
+    """Whether each pass starts with no index and no inflated files."""
+
+
+RECORDS = {
+    "patches": 400_000,
+    "tabular": 400_000,
+    "tabular_gz": 200_000,
+    "tokens": 200_000,
+    "segmentation": 2_000,
+    "mnist": 60_000,
+    "jpeg": 3_000,
+    "sequences": 20_000,
+    "video": 48,
+}
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in [
+        Workload("patches", "patches", 256, 5, 10, dali=True),
+        Workload("tabular", "tabular", 1024, 6, 12, dali=True),
+        Workload("tabular_gz_first", "tabular_gz", 1024, 2, 4, pipeline="tabular", empty_cache=True),
+        Workload("tabular_gz", "tabular_gz", 1024, 6, 12, pipeline="tabular"),
+        Workload("tokens", "tokens", 256, 4, 10, dali=True),
+        Workload("segmentation", "segmentation", 16, 1.6, 3, dali=True),
+        Workload("write", "tabular", 1024, 20, 50),
+    ]
+}
