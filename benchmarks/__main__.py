@@ -45,7 +45,9 @@ def main():
     tables = {}
     for name in CONDITIONS if "all" in names else names:
         rows = tables[name] = []
-        for row in CONDITIONS[name](runner, workloads, [] if options.alone else ["tf_data", "dali"]):
+        for row in CONDITIONS[name](
+            runner, workloads, [] if options.alone else ["tf_data", "dali"]
+        ):
             print(name, *map(cell, row.values()), file=sys.stderr)
             rows.append(row)
         if rows:

@@ -64,10 +64,14 @@ def start(runner, workloads, peers):
     """Seconds from the start of the process to the first batch"""
     for workload in _reading(workloads):
         with tempfile.TemporaryDirectory() as kernels:
-            first = runner.best("feedline", workload, "start", environment={"NUMBA_CACHE_DIR": kernels})
+            first = runner.best(
+                "feedline", workload, "start", environment={"NUMBA_CACHE_DIR": kernels}
+            )
         row = {"workload": workload.name, "feedline, compiling": 1 / first["rate"]}
         for library in ["feedline", *peers[:1]]:
-            row[library] = min(1 / runner.best(library, workload, "start")["rate"] for _ in range(3))
+            row[library] = min(
+                1 / runner.best(library, workload, "start")["rate"] for _ in range(3)
+            )
         yield row
 
 

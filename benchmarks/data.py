@@ -56,7 +56,9 @@ def scene():
 
 def photograph(random, height, width):
     top, left = random.integers(0, np.subtract(scene().shape[:2], (height, width)))
-    return encode(Image.fromarray(scene()[top : top + height, left : left + width]), "JPEG", quality=92)
+    return encode(
+        Image.fromarray(scene()[top : top + height, left : left + width]), "JPEG", quality=92
+    )
 
 
 def patches(random, count):
@@ -78,14 +80,18 @@ def tokens(random, count):
 def segmentation(random, count):
     for row in range(count):
         image = random.random((256, 256), np.float32)
-        yield example(image=image.tobytes(), label=(image > 0.5).astype("<i4").tobytes(), id=b"%d" % row)
+        yield example(
+            image=image.tobytes(), label=(image > 0.5).astype("<i4").tobytes(), id=b"%d" % row
+        )
 
 
 def mnist(random, count):
     for _ in range(count):
         picture = Image.new("L", (28, 28))
         ImageDraw.Draw(picture).line(random.integers(5, 23, 8).tolist(), 255, 2)
-        yield example(image=encode(picture.filter(ImageFilter.BoxBlur(0.4)), "PNG"), label=random.integers(10))
+        yield example(
+            image=encode(picture.filter(ImageFilter.BoxBlur(0.4)), "PNG"), label=random.integers(10)
+        )
 
 
 def jpeg(random, count):

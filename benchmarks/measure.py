@@ -106,7 +106,7 @@ def measure(library, job):
         return result | {"rate": 1 / train(batches), "ready": 1 / train([None])}
     if mode == "steady":
         return result | {"rate": rows / repeat(lambda: drain(batches))}
-    del batches
+    batches = None  # Its memory must not count.
     before = empty_cache if mode == "empty_cache" else lambda: evict(job["files"])
     return result | {"rate": rows / repeat(lambda: drain(make()), before)}
 

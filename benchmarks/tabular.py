@@ -9,4 +9,6 @@ INTEGERS = ["label", *(f"category_{i}" for i in range(26))]
 def tabular_columns(random, count):
     floats = {key: random.random(count, np.float32) for key in FLOATS}
     limits = np.geomspace(2, 1 << 32, len(INTEGERS)).astype(np.int64)
-    return floats | {key: random.integers(0, n, count) for key, n in zip(INTEGERS, limits, strict=True)}
+    return floats | {
+        key: random.integers(0, n, count) for key, n in zip(INTEGERS, limits, strict=True)
+    }

@@ -14,7 +14,9 @@ _FLOAT = Fixed((), tfrecord.float32, 0.0)
 
 
 def patches(read):
-    return read({"patch": Fixed((18, 15), tfrecord.float32, 0.0), "label": _INTEGER, "weight": _FLOAT})
+    return read(
+        {"patch": Fixed((18, 15), tfrecord.float32, 0.0), "label": _INTEGER, "weight": _FLOAT}
+    )
 
 
 def tabular(read):

@@ -29,7 +29,9 @@ def tokens(records, batch_size, parallel_map):
 
 def segmentation(records, batch_size, parallel_map):
     def parse(batch):
-        row = tf.io.parse_example(batch, dict.fromkeys(["image", "label", "id"], Fixed((), tf.string)))
+        row = tf.io.parse_example(
+            batch, dict.fromkeys(["image", "label", "id"], Fixed((), tf.string))
+        )
         for key, dtype in ("image", tf.float32), ("label", tf.int32):
             row[key] = tf.reshape(tf.io.decode_raw(row[key], dtype), (-1, 256, 256))
         return row
@@ -49,7 +51,9 @@ def batches(pipeline, files, batch_size, autotune, parallel_reads):
         buffer_size=1 << 20,
         num_parallel_reads=calls if parallel_reads else None,
     ).shuffle(_BUFFERS.get(pipeline, 10_000))
-    parallel_map = functools.partial(tf.data.Dataset.map, num_parallel_calls=calls, deterministic=False)
+    parallel_map = functools.partial(
+        tf.data.Dataset.map, num_parallel_calls=calls, deterministic=False
+    )
     dataset = globals()[pipeline](records, batch_size, parallel_map)
     options = tf.data.Options()
     options.autotune.enabled, options.deterministic = autotune, False

@@ -35,7 +35,9 @@ WORKLOADS = {
     for workload in [
         Workload("patches", "patches", 256, 5, 10, dali=True),
         Workload("tabular", "tabular", 1024, 6, 12, dali=True),
-        Workload("tabular_gz_first", "tabular_gz", 1024, 2, 4, pipeline="tabular", empty_cache=True),
+        Workload(
+            "tabular_gz_first", "tabular_gz", 1024, 2, 4, pipeline="tabular", empty_cache=True
+        ),
         Workload("tabular_gz", "tabular_gz", 1024, 6, 12, pipeline="tabular"),
         Workload("tokens", "tokens", 256, 4, 10, dali=True),
         Workload("segmentation", "segmentation", 16, 1.6, 3, dali=True),

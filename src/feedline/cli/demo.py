@@ -31,7 +31,9 @@ def run_demo(files: Sequence[str]) -> None:
 
 def _train(folder: Path) -> None:
     _write_clusters(folder)
-    train, test = (fl.open(folder / f"{split}-*", index=folder / "index") for split in ("train", "test"))
+    train, test = (
+        fl.open(folder / f"{split}-*", index=folder / "index") for split in ("train", "test")
+    )
     print(f"Wrote {len(train):,} training records, sorted by class, and {len(test):,} to test on.")
     loader = fl.Loader(train, _BATCH_SIZE, shuffle=True, shard=(0, 1))
     weights = np.zeros((_FEATURES, _CLASSES), np.float32)

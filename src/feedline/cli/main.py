@@ -19,7 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     summary = "train a tiny model on made-up data, or stream your own files"
     demo = commands.add_parser("demo", help=summary, description=summary)
-    demo.add_argument("files", nargs="*", metavar="FILES", help="paths, folders, patterns or name@N")
+    demo.add_argument(
+        "files", nargs="*", metavar="FILES", help="paths, folders, patterns or name@N"
+    )
     options = parser.parse_args(arguments)
     try:
         from feedline.cli.demo import run_demo  # It loads Numba, which --help does not need.

@@ -109,7 +109,9 @@ def high_bits(_: Any, data: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, 64)
-        loaded = builder.load(_word_pointer(context, builder, signature, arguments, vector), align=1)
+        loaded = builder.load(
+            _word_pointer(context, builder, signature, arguments, vector), align=1
+        )
         return builder.bitcast(builder.icmp_signed("<", loaded, vector(None)), _INT64)
 
     return types.int64(data, types.int64), generate
@@ -150,10 +152,11 @@ def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, size: Any)
     """`copy_bytes(target, to, source, start, size)` moves bytes. The two ranges may overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        size = arguments[4]
         target, source = (
-            _pointer(context, builder, signature.args[i], *arguments[i : i + 2], arguments[4])
+            _pointer(context, builder, signature.args[i], arguments[i], arguments[i + 1], size)
             for i in (0, 2)
         )
-        cgutils.raw_memmove(builder, target, source, arguments[4], 1)
+        cgutils.raw_memmove(builder, target, source, size, 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate

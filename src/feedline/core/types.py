@@ -10,6 +10,9 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
+Struct: TypeAlias = Any
+"""One item of a structured array, whose members a kernel reads and writes by name."""
+
 Column: TypeAlias = Any
 """One field of a batch, rows first: an array, a `RaggedArray`, a `SparseArray` or a list."""
 

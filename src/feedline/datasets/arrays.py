@@ -88,7 +88,9 @@ def _content(item: Any) -> Iterator[Any]:
         yield from _content(item.values)
         yield from _content(item.offsets if isinstance(item, RaggedArray) else item.indices)
     elif not isinstance(item, np.ndarray):
-        yield repr(item if isinstance(item, bytes | str | int | float | list) else type(item)).encode()
+        yield repr(
+            item if isinstance(item, bytes | str | int | float | list) else type(item)
+        ).encode()
     elif item.dtype.hasobject:
         for value in item.flat:
             yield from _content(value)

@@ -39,7 +39,9 @@ class Selection(Table):
 
     def prepare(self, request: Request, reader: Reader) -> Job:
         mine = self._rows
-        rows = mine.start + mine.step * request.rows if isinstance(mine, range) else mine[request.rows]
+        rows = (
+            mine.start + mine.step * request.rows if isinstance(mine, range) else mine[request.rows]
+        )
         return self._table.prepare(replace(request, rows=rows), reader)
 
     def describe(self, row: int) -> str:
@@ -129,10 +131,14 @@ def _merge(parts: list[tuple[Table, Request, Ints, Job]], request: Request) -> l
         with table.locating_errors(part.rows):
             results.append(job())
     if all(len(pieces) == 1 for pieces in results):
-        return [_interleave([(pieces[0], part[2]) for pieces, part in zip(results, parts, strict=True)])]
+        return [
+            _interleave([(pieces[0], part[2]) for pieces, part in zip(results, parts, strict=True)])
+        ]
     shares: list[list[tuple[Batch, Ints]]] = [[] for _ in request.bounds[1:]]
     for pieces, (_, part, which, _) in zip(results, parts, strict=True):
-        for piece, mine in zip(batches_of(pieces, part), np.split(which, part.bounds[1:-1]), strict=True):
+        for piece, mine in zip(
+            batches_of(pieces, part), np.split(which, part.bounds[1:-1]), strict=True
+        ):
             shares[owner_of(mine[0], np.array(request.bounds))].append((piece, mine))
     return list(map(_interleave, shares))
 

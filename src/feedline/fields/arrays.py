@@ -82,7 +82,7 @@ class Fixed:
 
 
 class Ragged:
-    """A key with any number of items of `shape`; an absent key has none. It gives a `RaggedArray`."""
+    """A key with any number of items of `shape`, as a `RaggedArray`. An absent key has none."""
 
     def __init__(self, dtype: DTypeLike, shape: ShapeLike = (), *, key: str | None = None) -> None:
         self.dtype, self.shape, self.key = declared_dtype(dtype), Shape(shape), key

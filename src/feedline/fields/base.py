@@ -100,4 +100,6 @@ def _as_ragged(stored: Stored) -> RaggedArray:
     values = stored.values
     if isinstance(values, Spans):
         values = values.to_objects()
-    return RaggedArray(_as_ragged(values) if isinstance(values, Stored) else values, stored.offsets())
+    return RaggedArray(
+        _as_ragged(values) if isinstance(values, Stored) else values, stored.offsets()
+    )

@@ -43,7 +43,7 @@ def _pick(fields: Mapping[str, Field | str], survey: Survey) -> dict[str, Field]
             close = difflib.get_close_matches(field, names, 5) or list(names)[:20]
             raise ArgumentError(
                 f"The field {name!r} picks the key {field!r}, which no record has. Among the keys "
-                f"are {close}. To declare a type instead, give a field such as Fixed(\"int64\")."
+                f'are {close}. To declare a type instead, give a field such as Fixed("int64").'
             )
     return picked
 

@@ -36,7 +36,8 @@ class Schema:
     def decode(self, records: Records) -> Batch:
         """Return the batch of `records`. Some of its columns may be deferred."""
         parsed = self._parser.parse(records.payloads) if self._parser else []
-        rows, batch = len(records.ids), {}
+        rows = len(records.ids)
+        batch: Batch = {}
         for name, field in self.fields.items():
             stored = functools.partial(self._stored, parsed, name)
             column = field.build(Columns(name, records, rows, stored))
@@ -53,7 +54,9 @@ class Schema:
         try:
             k, shared = self._columns[name if spec.key is None else spec.key, spec.listed]  # type: ignore[index]
         except KeyError:
-            raise ArgumentError(f"The field {name!r} reads {spec}. Add it to its needs().") from None
+            raise ArgumentError(
+                f"The field {name!r} reads {spec}. Add it to its needs()."
+            ) from None
         return parsed[k].copy() if shared else parsed[k]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,8 +19,8 @@ class Shape:
     """Sizes, each a number, -1 for whatever fits, or a key that holds one or more sizes."""
 
     def __init__(self, shape: ShapeLike) -> None:
-        sizes = list(shape) if isinstance(shape, Sequence | np.ndarray) else [shape]
-        sizes = [shape] if isinstance(shape, str) else sizes
+        several = isinstance(shape, Sequence | np.ndarray) and not isinstance(shape, str)
+        sizes: list[Any] = list(shape) if several else [shape]  # type: ignore[arg-type]
         valid = (isinstance(s, str) or (isinstance(s, int | np.integer) and s >= -1) for s in sizes)
         if not all(valid) or sizes.count(-1) > 1 or len(sizes) > _MOST_AXES:
             raise ArgumentError(
@@ -38,7 +38,9 @@ class Shape:
 
     def needs(self) -> tuple[KeySpec, ...]:
         """Return the keys that hold sizes."""
-        return tuple(KeySpec(size, "int64", shared=True) for size in self.sizes if isinstance(size, str))
+        return tuple(
+            KeySpec(size, "int64", shared=True) for size in self.sizes if isinstance(size, str)
+        )
 
     def per_row(self, parsed: Columns, counts: Ints) -> Ints:
         """Return `[rows, axes]` for rows that hold `counts` values. It does not check those."""
@@ -81,6 +83,7 @@ def _axes(parsed: Columns, size: int | str) -> Ints:
     sizes: Ints = stored.values.reshape(len(parsed), width)
     if len(bad := np.flatnonzero(((sizes < 0) | (sizes >= 1 << 31)).any(axis=1))):
         raise RowError(
-            bad[0], f"key {size!r} holds {sizes[bad[0]].tolist()}, which is no size. Check the shape."
+            bad[0],
+            f"key {size!r} holds {sizes[bad[0]].tolist()}, which is no size. Check the shape.",
         )
     return sizes

@@ -1,6 +1,7 @@
 """The field that pairs lists of indices with a list of values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,7 +27,7 @@ class Sparse:
     ) -> None:
         self.dtype, self.size = declared_dtype(dtype), Shape(size)
         self.index_key, self.value_key = index_key, value_key
-        keys = index_key if isinstance(index_key, list | tuple) else [index_key]
+        keys: Any = index_key if isinstance(index_key, list | tuple) else [index_key]
         self._indices = [KeySpec(key, "int64") for key in keys]
         self._values = KeySpec(value_key, stored_type(self.dtype))
         if -1 in self.size.sizes or not keys:

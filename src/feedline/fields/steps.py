@@ -28,7 +28,10 @@ class Steps:
         self.listed = one_of("listed", listed, [None, True, False])
         forms = [False, True] if listed is None else [listed]
         self._sources = {
-            spec: [replace(spec, count=None, listed=form) for form in ([False, True] if spec.shared else forms)]
+            spec: [
+                replace(spec, count=None, listed=form)
+                for form in ([False, True] if spec.shared else forms)
+            ]
             for spec in field.needs()
             if not spec.listed
         }
@@ -53,7 +56,9 @@ class Steps:
             return _aligned(found[spec], lengths, offsets)
 
         with as_steps_of_rows(offsets):
-            column = self.field.build(Columns(parsed.name, parsed.records, int(offsets[-1]), per_step))
+            column = self.field.build(
+                Columns(parsed.name, parsed.records, int(offsets[-1]), per_step)
+            )
         if isinstance(column, dict):
             return {name: RaggedArray(part, offsets.copy()) for name, part in column.items()}
         return RaggedArray(column, offsets)
@@ -65,7 +70,9 @@ class Steps:
         if not listed:
             return _in_turn(stored, spec, parsed.key(spec))
         plain = forms[0][1]
-        if plain.most >= 0 and len(rows := np.flatnonzero((plain.counts >= 0) & (stored.counts < 0))):
+        if plain.most >= 0 and len(
+            rows := np.flatnonzero((plain.counts >= 0) & (stored.counts < 0))
+        ):
             raise RowError(
                 rows[0],
                 f"key {parsed.key(spec)!r} is a plain key here, but a feature list in other "
@@ -85,18 +92,20 @@ class Steps:
 
     def _lengths(self, parsed: Columns, timed: dict[KeySpec, Stored]) -> Ints:
         """Return the steps in each row, on which the keys that it has must agree."""
-        lengths: Ints = np.max([stored.counts for stored in timed.values()], axis=0).astype(np.int64)
+        lengths: Ints = np.max([stored.counts for stored in timed.values()], axis=0).astype(
+            np.int64
+        )
         if min(stored.least for stored in timed.values()) < 0:
             if self.required and lengths.min() < 0:
                 key = parsed.key(next(iter(timed)))
                 raise RowError(
                     int(lengths.argmin()),
-                    f"key {key!r} is absent. Check its spelling, or allow that with required=False.",
+                    f"key {key!r} is absent. Check its spelling, or pass required=False.",
                 )
             lengths = lengths.clip(0)
         if len(timed) > 1:
             for spec, stored in timed.items():
-                longest = max(timed, key=lambda other: np.sum(timed[other].counts > stored.counts))  # noqa: B023
+                longest = max(timed, key=lambda other: np.sum(timed[other].counts > stored.counts))
                 _check_lengths(stored, lengths, parsed.key(spec), parsed.key(longest))
         return lengths
 

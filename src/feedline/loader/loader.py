@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from feedline.core.batches import size_in_memory
 from feedline.core.errors import ArgumentError, EndlessError, Error, OutOfRangeError
 from feedline.core.memory import Recycler
@@ -177,7 +175,7 @@ class Loader:
 
         `batches` and `rows` were delivered in `seconds` of passes. Of those, the caller spent
         `wait_seconds` waiting for workers and `plan_seconds` planning. The `threads` workers
-        together spent `read_seconds` on `bytes_read`, and `decode_seconds` on fields and transforms.
+        spent `read_seconds` on `bytes_read`, and `decode_seconds` on fields and transforms.
         """
         return asdict(self._stats) | {"threads": self._threads}
 

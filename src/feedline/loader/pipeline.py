@@ -42,7 +42,13 @@ class Pipeline:
     """Keeps workers supplied with requests, within the budget, and delivers in order."""
 
     def __init__(
-        self, table: Table, plan: Plan, budget: Budget, threads: int, recycler: Recycler, stats: Stats
+        self,
+        table: Table,
+        plan: Plan,
+        budget: Budget,
+        threads: int,
+        recycler: Recycler,
+        stats: Stats,
     ) -> None:
         self._table, self._plan, self._budget = table, plan, budget
         self._threads, self._recycler, self._stats = threads, recycler, stats

@@ -3,8 +3,16 @@
 import numpy as np
 
 from feedline.core.kernel import helper, inline
-from feedline.core.native import array_at, copy_bytes, leading_zeros, load64, shift_right, store8, store64
-from feedline.core.types import Array, Bytes
+from feedline.core.native import (
+    array_at,
+    copy_bytes,
+    leading_zeros,
+    load64,
+    shift_right,
+    store8,
+    store64,
+)
+from feedline.core.types import Array, Bytes, Struct
 from feedline.protos.wire import BYTES, DELIMITED, FIELD_1, FIELD_2, FLOATS, INTEGERS, TOP_BITS
 
 SOURCE = np.dtype(
@@ -12,7 +20,10 @@ SOURCE = np.dtype(
         ("kind", "i8"),  # 0 writes a Feature with no list.
         ("name", "i8"),  # The key's address,
         ("name_size", "i8"),  # and its size.
-        ("values", "i8"),  # The address of int64s, float32s, or each bytes value's address and size.
+        (
+            "values",
+            "i8",
+        ),  # The address of int64s, float32s, or each bytes value's address and size.
         ("count", "i8"),  # The values in each row, unless there are `ranges`:
         ("ranges", "i8"),  # the address of each row's first value and count, which is -1 if absent.
     ]
@@ -50,12 +61,16 @@ def put_example(data: Bytes, start: int, sources: Array, row: int) -> int:
 
 
 @inline
-def _put_entry(data: Bytes, position: int, source: Array, address: int, count: int, size: int) -> int:
+def _put_entry(
+    data: Bytes, position: int, source: Struct, address: int, count: int, size: int
+) -> int:
     kind, name_size = source["kind"], source["name_size"]
     packed = count > 0 and kind != BYTES
     list_size = _delimited(size) if packed else size
     feature_size = _delimited(list_size) if kind else 0
-    position = _put_header(data, position, FIELD_1, _delimited(name_size) + _delimited(feature_size))
+    position = _put_header(
+        data, position, FIELD_1, _delimited(name_size) + _delimited(feature_size)
+    )
     position = _put_header(data, position, FIELD_1, name_size)
     name = array_at(source["name"], name_size + 8, np.uint8)
     i = 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.kernel import helper, inline, kernel
 from feedline.core.native import CACHE_LINE, SLACK, array_at, load8, load32, prefetch
-from feedline.core.types import Array, Bytes, Ints
+from feedline.core.types import Array, Bytes, Ints, Struct
 from feedline.protos.feature import merge_feature, read_feature, width_of
 from feedline.protos.keys import find_column
 from feedline.protos.wire import FIELD_1, FIELD_2, MALFORMED, next_field
@@ -154,7 +154,9 @@ def _well_formed(data: Bytes, place: int, listed: int) -> bool:
     while place:
         position, end, place = _next_part(data, place)
         while position < end:
-            tag, start, position = next_field(data, position, end) if listed else (FIELD_1, position, end)
+            tag, start, position = (
+                next_field(data, position, end) if listed else (FIELD_1, position, end)
+            )
             if position < 0:
                 return False
             if tag == FIELD_1 and merge_feature(data, start, position, 0, 0, 0, 0, 0)[1] < 0:
@@ -163,7 +165,7 @@ def _well_formed(data: Bytes, place: int, listed: int) -> bool:
 
 
 @helper
-def _decode_column(tile: Ints, places: Ints, column: Array, counts: Array) -> tuple[int, int]:
+def _decode_column(tile: Ints, places: Ints, column: Struct, counts: Array) -> tuple[int, int]:
     """Append one key's values in a tile to `column`. Returns a fault or 0, and its row."""
     wanted, values, room, total = column["kind"], column["values"], column["room"], column["total"]
     least, most = column["least"], column["most"]
@@ -201,7 +203,7 @@ def _merge_parts(data: Bytes, place: int, wanted: int, out: int, room: int) -> t
 
 
 @helper
-def _decode_steps(data: Bytes, place: int, column: Array) -> int:
+def _decode_steps(data: Bytes, place: int, column: Struct) -> int:
     """Append a feature list's steps to `column`. Returns their number, or a fault."""
     wanted, values, room, total = column["kind"], column["values"], column["room"], column["total"]
     counts = array_at(column["steps"], column["step_room"], np.int32)
@@ -230,11 +232,11 @@ def _decode_steps(data: Bytes, place: int, column: Array) -> int:
             least, most = min(least, count), max(most, count)
     column["total"], column["step_total"] = total, step
     column["step_least"], column["step_most"] = least, most
-    return step - first  # type: ignore[return-value]
+    return int(step - first)
 
 
 @helper
-def _other_kind(column: Array, kind: int, count: int) -> int:
+def _other_kind(column: Struct, kind: int, count: int) -> int:
     """Return what counts for a Feature that is not of the column's kind."""
     if count < 0 or kind == 0:
         return MALFORMED if count < 0 else NO_KIND

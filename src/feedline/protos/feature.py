@@ -89,7 +89,9 @@ def _read_list(data: Bytes, position: int, end: int, kind: int, out: int, room: 
         if position < 0:
             return MALFORMED
         if tag in (FIELD_1, unpacked):  # An unpacked number is a run of one.
-            more = _read_run(data, start, position, kind, out + count * width_of(kind), room - count)
+            more = _read_run(
+                data, start, position, kind, out + count * width_of(kind), room - count
+            )
             if more < 0:
                 return MALFORMED
             count += more

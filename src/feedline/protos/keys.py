@@ -30,7 +30,9 @@ def find_column(table: Array, data: Bytes, start: int, size: int, listed: int) -
         slot = table[np.uint64(place & (len(table) - 1))]
         # Up to eight bytes, no two keys of one size have the same hash.
         same = slot["hash"] == hashed and slot["form"] == form
-        if slot["column"] < 0 or (same and (size <= 8 or _equal(slot["address"], data, start, size))):
+        if slot["column"] < 0 or (
+            same and (size <= 8 or _equal(slot["address"], data, start, size))
+        ):
             return np.int64(slot["column"])  # type: ignore[return-value]
         place += 1
 

@@ -102,7 +102,11 @@ class Parser:
         places = np.zeros((len(columns), TILE), np.int64)
         fault, row, k = parse_records(records.table, self._table, columns, counts, places, others)
         if fault == WRONG_KIND:
-            key, found, wanted = self.keys[k], int(columns[k]["found_kind"]), int(columns[k]["kind"])
+            key, found, wanted = (
+                self.keys[k],
+                int(columns[k]["found_kind"]),
+                int(columns[k]["kind"]),
+            )
             error = WrongKindError(
                 row,
                 f"key {key.name!r} holds {KIND_NAMES[found]} values, but its field reads "
@@ -119,9 +123,13 @@ class Parser:
     ) -> tuple[Array, list[Array], dict[int, Array]]:
         # Each key gets its own array, so that keeping one field of a batch keeps no other.
         columns = self.new_columns()
-        values = [memory.empty(r[0], _VALUE_TYPES[k]) for r, k in zip(rooms, self.kinds, strict=True)]
+        values = [
+            memory.empty(r[0], _VALUE_TYPES[k]) for r, k in zip(rooms, self.kinds, strict=True)
+        ]
         columns["values"], columns["room"] = list(map(address_of, values)), list(map(len, values))
-        steps = {k: memory.empty(rooms[k][1], np.int32) for k, key in enumerate(self.keys) if key.listed}
+        steps = {
+            k: memory.empty(rooms[k][1], np.int32) for k, key in enumerate(self.keys) if key.listed
+        }
         for k, array in steps.items():
             columns[k]["steps"], columns[k]["step_room"] = address_of(array), len(array)
         return columns, values, steps

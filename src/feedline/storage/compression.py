@@ -34,7 +34,7 @@ def inflate(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
             starved = stream.needs_input and not data and not (data := file.read(_INPUT))
             try:
                 piece = stream.decompress(data, _OUTPUT)
-            except igzip_lib.IsalError as error:
+            except igzip_lib.IsalError as error:  # type: ignore[misc]
                 raise _damaged(file, compression, f"is damaged ({error})") from None
             if starved and not piece and not stream.eof:
                 raise _damaged(file, compression, "is cut short")

@@ -27,7 +27,9 @@ _SHARDED = re.compile(r"(.+)@([1-9]\d{0,6})(\.[^/]*)?")
 
 def find_files(source: Source) -> list[Path]:
     """Return the files of `source` as absolute paths, sorted."""
-    items = [source] if isinstance(source, str | bytes) or not isinstance(source, Iterable) else source
+    items = (
+        [source] if isinstance(source, str | bytes) or not isinstance(source, Iterable) else source
+    )
     files: list[Path] = []
     for name in map(local_name, items):
         try:

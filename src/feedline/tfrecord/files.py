@@ -87,5 +87,7 @@ class RecordFiles:
         # Indexing plain files mostly waits for the disk, so threads outnumber cores.
         threads = min(32, usable_cores() * (1 if any(shard.compression for shard in new) else 4))
         with progress("Indexing", sum(shard.size for shard in new)) as report:
-            built = iter(thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report))
+            built = iter(
+                thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report)
+            )
         return [next(built) if index is None else index for index in stored]

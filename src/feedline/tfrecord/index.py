@@ -54,11 +54,18 @@ def _scan(file: int, offset: int, size: int, window: Bytes, blocks: Array) -> tu
             count = int(read_at(file, window, 0, FOOTER, offset + HEADER + length) == FOOTER)
             used, digest = FRAME + length, fold(0, length, load32(window, 0))
         else:
-            count, used, digest = _small_records(window, read_at(file, window, 0, _BLOCK_SIZE, offset))
+            count, used, digest = _small_records(
+                window, read_at(file, window, 0, _BLOCK_SIZE, offset)
+            )
         if count == 0:
             return i, offset, CUT
         block = blocks[i]
-        block["offset"], block["size"], block["count"], block["digest"] = offset, used, count, digest
+        block["offset"], block["size"], block["count"], block["digest"] = (
+            offset,
+            used,
+            count,
+            digest,
+        )
         offset += used
     return len(blocks), offset, 0
 

@@ -28,7 +28,9 @@ class Encoder:
             (
                 column.kind,
                 *name,
-                address_of(column.values.table if isinstance(column.values, Spans) else column.values),
+                address_of(
+                    column.values.table if isinstance(column.values, Spans) else column.values
+                ),
                 column.count,
                 0 if column.ranges is None else address_of(column.ranges),
             )
@@ -60,7 +62,9 @@ def _encode(
         if end > len(room) or end - start > LARGEST_RECORD:
             return i, used, end - start
         if len(payloads):
-            copy_bytes(room, start, array_at(payloads[row, 0], end - start, np.uint8), 0, end - start)
+            copy_bytes(
+                room, start, array_at(payloads[row, 0], end - start, np.uint8), 0, end - start
+            )
         frame(buffer, used, end - start)
         used = end + FOOTER
     return count, used, 0

@@ -17,7 +17,7 @@ from feedline.protos.wire import BYTES, FLOATS, INTEGERS
 
 _DTYPES: dict[int, np.dtype[Any]] = {INTEGERS: np.dtype(np.int64), FLOATS: np.dtype(np.float32)}
 _PACK_INTEGER, _PACK_FLOAT = struct.Struct("<q").pack, struct.Struct("<f").pack
-_SCALARS = {
+_SCALARS: dict[Any, tuple[int, Any]] = {
     **dict.fromkeys([int, bool, np.int32, np.int64], (INTEGERS, _PACK_INTEGER)),
     **dict.fromkeys([float, np.float32, np.float64], (FLOATS, _PACK_FLOAT)),
     bytes: (BYTES, lambda value: [value]),
@@ -138,7 +138,7 @@ def _as_values(name: str, value: Any) -> tuple[int, Array | Spans]:
 
 
 def _as_list(name: str, value: Any) -> tuple[int, Any]:
-    """Return the kind of `value` and its values in row-major order: an array, or a list of bytes."""
+    """Return the kind of `value` and its values in row-major order: an array, or bytes."""
     if isinstance(value, str | bytes | bytearray | memoryview):
         return BYTES, _as_bytes(name, [value])
     try:

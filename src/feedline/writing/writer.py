@@ -142,7 +142,9 @@ class Writer:
         while len(self._queued) >= _QUEUED_BUFFERS:
             self._queued.popleft().result()
         buffer, used = self._buffers[shard]
-        self._queued.append(self._disk.submit(self._outputs[shard].append, buffer[:used], last=last))
+        self._queued.append(
+            self._disk.submit(self._outputs[shard].append, buffer[:used], last=last)
+        )
 
 
 def _discard(outputs: list[Output], disk: ThreadPoolExecutor, process: int) -> None:
