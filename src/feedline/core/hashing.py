@@ -19,11 +19,10 @@ _SECOND = 0x94D049BB133111EB - (1 << 64)
 @inline
 def mix(key: int, value: int) -> int:
     """Return draw number `value` of the stream that `key` names: 64 bits, and itself a key."""
-    word: int = key + (value + 1) * _INCREMENT
+    word = key + (value + 1) * _INCREMENT
     word = (word ^ shift_right(word, 30)) * _FIRST
     word = (word ^ shift_right(word, 27)) * _SECOND
-    word ^= shift_right(word, 31)
-    return word
+    return int(word ^ shift_right(word, 31))
 
 
 @helper

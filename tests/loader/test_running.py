@@ -1,0 +1,113 @@
+"""Errors, threads and memory while a pass runs."""
+
+import re
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.support.numbered import FIELDS, flat, numbers, write_numbered
+from tests.support.processes import PEAK_MEMORY, output_of, run_script, start_script
+from tests.support.records import flip_bit
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_damage_surfaces_at_its_own_step(tmp_path, shuffle):
+    dataset = fl.open(write_numbered(tmp_path, 5000, padding=100, shards=1), FIELDS)
+    good = numbers(fl.Loader(dataset, 10, shuffle=shuffle))
+    place = fl.open(tmp_path, {"at": fl.Location()})[good[300][4]]["at"]
+    offset = int(place.rpartition(b":")[2])
+    flip_bit(tmp_path / "part-0000", offset + 40)
+    loader, seen = fl.Loader(dataset, 10, shuffle=shuffle), []
+    with pytest.raises(fl.DataError, match=rf"record {good[300][4]} \(byte offset {offset}\)"):
+        seen.extend(batch["n"].tolist() for batch in loader)
+    assert seen == good[:300]
+    assert loader.state_dict()["position"] == 3000
+
+
+@pytest.mark.parametrize("kind", [KeyError, StopIteration])
+def test_a_functions_error_reaches_the_loop_at_its_step(kind):
+    def fail(batch):
+        if 700 in batch["n"]:
+            raise kind("mine")
+        return batch
+
+    seen = []
+    with pytest.raises((KeyError, RuntimeError)):
+        seen.extend(fl.Loader(fl.from_arrays({"n": np.arange(1000)}).map(fail), 10))
+    assert len(seen) == 70
+
+
+def test_a_batch_that_is_kept_is_never_overwritten(tmp_path):
+    values = np.arange(8_000_000, dtype=np.float32).reshape(4000, -1)
+    with fl.Writer(tmp_path / "a") as writer:
+        writer.write_batch({"n": np.arange(4000), "x": values})
+    loader = fl.Loader(fl.open(tmp_path), 50, shuffle=True, epochs=3, shuffle_pool="4MB")
+    kept = [(batch["n"], batch["x"][:, 5:]) for i, batch in enumerate(loader) if i % 7 == 0]
+    for rows, x in kept:
+        assert np.array_equal(x, values[rows, 5:])
+
+
+def test_threads_end_when_a_pass_is_left(tmp_path):
+    before = set(threading.enumerate())
+    next(iter(fl.Loader(fl.open(write_numbered(tmp_path, 5000)), 2, epochs=None)))
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_too_little_memory_is_refused_with_a_figure_that_works(tmp_path):
+    dataset = fl.open(write_numbered(tmp_path, 2000, padding=4000))
+    with pytest.raises(ValueError, match="cannot hold") as caught:
+        list(fl.Loader(dataset, 100, shuffle=True, memory="1MiB"))
+    enough = re.search(r"Pass memory='(\w+)'", str(caught.value))[1]
+    loader = fl.Loader(dataset, 100, shuffle=True, memory=enough)
+    assert sorted(flat(numbers(loader))) == list(range(2000))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.mark.parametrize("padding", [1000, 200_000])
+def test_memory_stays_within_the_budget(tmp_path, padding):
+    write_numbered(tmp_path, 250_000_000 // padding, padding=padding, shards=10)
+    code = """
+import time
+dataset = fl.open(sys.argv[1], {"padding": fl.Ragged("float32")})
+options = dict(shuffle=True, shuffle_pool="16MiB", memory="48MiB", threads=8)
+for _ in fl.Loader(dataset[:len(dataset) // 10], 16, **options | {"memory": "24MiB"}):
+    break
+before = peak_memory()
+for step, _ in enumerate(fl.Loader(dataset, 16, epochs=3, **options)):
+    if step == 40:
+        time.sleep(0.5)
+print(peak_memory() - before)
+"""
+    assert int(run_script(PEAK_MEMORY + code, tmp_path)) < 48 << 20
+
+
+def test_ctrl_c_ends_the_process(tmp_path):
+    code = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for step, _ in enumerate(fl.Loader(fl.open(sys.argv[1]), 64, shuffle=True, epochs=None)):
+            if step == 0:
+                print(flush=True)
+    """
+    process = start_script(code, write_numbered(tmp_path, 5000))
+    process.stdout.readline()
+    time.sleep(0.1)
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in output_of(process, -signal.SIGINT)
+
+
+def test_stats_say_where_the_time_goes(tmp_path):
+    dataset = fl.open(write_numbered(tmp_path, 100))
+    loader = fl.Loader(dataset.map(lambda batch: time.sleep(0.02) or batch), 10, threads=1)
+    list(loader)
+    stats = loader.stats()
+    assert (stats["batches"], stats["rows"]) == (10, 100)
+    assert stats["bytes_read"] == sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert min(stats["decode_seconds"], stats["seconds"]) >= 0.2

@@ -1,0 +1,174 @@
+"""The parser against Google's, on every spelling that the wire format allows."""
+
+import random
+import struct
+
+import numpy as np
+import pytest
+from google.protobuf.message import DecodeError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import feedline as fl
+from tests.support.messages import SequenceExample, example, sequence_example, values_of
+
+KEYS = {"i": 3, "f": 2, "b": 1, "": 3, "a/key/longer/than/two/words": 3, "é" * 70: 2}
+DTYPES = {1: "bytes", 2: "float32", 3: "int64"}
+KINDS = {"bytes_list": 1, "float_list": 2, "int64_list": 3}
+FIELDS = {f"context:{key}": fl.Ragged(DTYPES[kind], key=key) for key, kind in KEYS.items()} | {
+    f"list:{key}": fl.Steps(fl.Ragged(DTYPES[kind], key=key), listed=True)
+    for key, kind in KEYS.items()
+}
+
+
+def varint(value, spare=0):
+    value %= 1 << 64
+    size = min(10, max(1, -(-value.bit_length() // 7)) + spare)
+    return bytes(value >> 7 * i & 0x7F | 0x80 * (i < size - 1) for i in range(size))
+
+
+def delimited(number, content, spare=0):
+    return varint(number << 3 | 2) + varint(len(content), spare) + content
+
+
+class Speller:
+    """Writes random messages, with the odd forms among the usual ones."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.oddity = self.random.choice([0, 0.05, 0.3])
+
+    def odd(self):
+        return self.random.random() < self.oddity
+
+    def field(self, number, content):
+        return delimited(number, content, self.odd())
+
+    def joined(self, parts):
+        unknown = [b"\x78\x05", b"\x7d1234", b"\x7912345678", b"\x7a\x01x", b"\x7b\x73\x74\x7c"]
+        return b"".join(self.random.choice(unknown) * self.odd() + part for part in [*parts, b""])
+
+    def some(self, make):
+        return [make() for _ in range(self.random.choice([0, 2]) if self.odd() else 1)]
+
+    def run(self, kind):
+        draw, count = self.random, self.random.choice([0, 1, 1, 1, 2, 7, 40, 200])
+        if kind == 1:
+            sizes = draw.choices([0, 3, 125, 126, 20_000], [4, 9, 2, 2, 1], k=count % 4)
+            return b"".join(self.field(1, draw.randbytes(size)) for size in sizes)
+        if kind == 2:
+            values = [struct.pack("<f", draw.random()) for _ in range(count)]
+        else:
+            bits = draw.choice([7, 16, 56, 57, 64])
+            values = [varint(draw.getrandbits(draw.randint(bits // 2, bits))) for _ in range(count)]
+        if self.odd():
+            return b"".join((b"\x0d" if kind == 2 else b"\x08") + value for value in values)
+        return self.field(1, b"".join(values))
+
+    def feature(self, kind):
+        def one_list(kind):
+            return self.field(kind, self.joined(self.some(lambda: self.run(kind))))
+
+        lists = self.some(lambda: one_list(kind))
+        return self.joined([one_list(kind % 3 + 1)] * (bool(lists) and self.odd()) + lists)
+
+    def steps(self, kind):
+        count = self.random.randrange(4)
+        return self.joined(self.field(1, self.feature(kind)) for _ in range(count))
+
+    def entry(self, value):
+        key, kind = self.random.choice([*KEYS.items(), ("unread", 2)])
+        parts = [self.field(1, key.encode()), *self.some(lambda: self.field(2, value(kind)))]
+        return self.field(1, b"".join(parts[::-1] if self.odd() else parts))
+
+    def record(self):
+        def mapping(number, value):
+            entries = [self.entry(value) for _ in range(self.random.randrange(6))]
+            return self.field(number, self.joined(entries))
+
+        context = self.some(lambda: mapping(1, self.feature))
+        return self.joined(context + self.some(lambda: mapping(2, self.steps)))
+
+
+def reference(record):
+    """Return what `FIELDS` should give, or None if a key has another type."""
+    message, row = SequenceExample.FromString(record), {}
+    for key, kind in KEYS.items():
+        feature, steps = (
+            message.context.feature[key],
+            message.feature_lists.feature_list[key].feature,
+        )
+        if any(KINDS.get(f.WhichOneof("kind"), kind) != kind for f in [feature, *steps]):
+            return None
+        row[f"context:{key}"], row[f"list:{key}"] = values_of(feature), list(map(values_of, steps))
+    return row
+
+
+def as_lists(value):
+    return list(map(as_lists, value)) if isinstance(value, fl.RaggedArray) else value.tolist()
+
+
+def parsed_rows(records):
+    batch = fl.parse(records, FIELDS)
+    return [{name: as_lists(batch[name][i]) for name in FIELDS} for i in range(len(records))]
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 1 << 32), st.integers(0, 40))
+def test_any_valid_message_gives_protobufs_values(seed, count):
+    records = [Speller(seed + i).record() for i in range(count)]
+    assert parsed_rows(records) == list(map(reference, records))
+
+
+def test_a_damaged_message_is_refused_or_read_as_protobuf_reads_it():
+    draw, agreed, refused = random.Random(0), 0, 0
+    whole = {"i": [1, -5, 300], "f": [0.5], "b": b"xy"}
+    record = sequence_example(whole, {"i": [[4], range(200, 230)], "b": [b"q", None]})
+    for _ in range(3000):
+        damaged = bytearray(record[: draw.choice([None, None, draw.randrange(1, len(record))])])
+        damaged[draw.randrange(len(damaged))] = draw.choice(
+            [0, 1, 8, 10, 11, 18, 26, 127, 128, 255]
+        )
+        try:
+            expected = reference(bytes(damaged))
+        except DecodeError:
+            expected = None
+        try:
+            (row,) = parsed_rows([bytes(damaged)])
+        except fl.DataError:
+            assert expected is None, damaged.hex()
+            refused += 1
+        else:
+            # Google's parser drops an entry with an unknown field, and checks keys that we skip.
+            agreed += repr(row) == repr(expected)
+            for name, values in (expected or {}).items():
+                assert not values or repr(row[name]) == repr(values), damaged.hex()
+    assert min(agreed, refused) > 500
+
+
+@given(st.binary(max_size=60))
+def test_any_bytes_give_a_batch_or_an_error(data):
+    try:
+        assert len(fl.parse([data], FIELDS)["context:i"]) == 1
+    except fl.DataError:
+        with pytest.raises(DecodeError):
+            SequenceExample.FromString(data)
+
+
+def test_an_unknown_field_in_an_entry_is_skipped():
+    value = delimited(2, delimited(3, delimited(1, b"\x07")))
+    record = delimited(1, delimited(1, b"\x78\x05" + delimited(1, b"i") + b"\x7a\x01x" + value))
+    assert fl.parse([record])["i"].tolist() == [7]
+
+
+def test_of_two_concatenated_examples_the_last_entry_wins_whole():
+    batch = fl.parse([example(a=[1, 2], b=5, c=6) + example(a=[3], c=None)])
+    assert (batch["a"].tolist(), batch["b"].tolist(), len(batch["c"][0])) == ([3], [5], 0)
+
+
+def test_the_extremes_of_each_type():
+    integers = [-(1 << 63), -1, 0, *(1 << bits for bits in range(63)), (1 << 63) - 1]
+    floats = np.array([np.nan, np.inf, -0.0, 1e-45, 3e38], np.float32)
+    batch = fl.parse([example(i=integers, f=floats)])
+    assert batch["i"][0].tolist() == integers
+    assert batch["f"][0].tobytes() == floats.tobytes()

@@ -1,0 +1,36 @@
+"""Programs in processes of their own, with kernels compiled as users get them."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def start(*arguments, cwd=None, **variables):
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_BOUNDSCHECK"} | variables
+    command = [sys.executable, *map(str, arguments)]
+    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(command, cwd=cwd, env=environment, text=True, **pipes)
+
+
+def start_script(code, *arguments, **options):
+    return start(
+        "-c", f"import sys, feedline as fl\n{textwrap.dedent(code)}", *arguments, **options
+    )
+
+
+def output_of(process, status=0):
+    out, errors = process.communicate()
+    assert process.returncode == status, errors
+    return errors if status else out
+
+
+def run_script(code, *arguments, **options):
+    return output_of(start_script(code, *arguments, **options))
+
+
+PEAK_MEMORY = """
+def peak_memory():
+    with open("/proc/self/status") as status:
+        return int(status.read().split("VmHWM:")[1].split()[0]) << 10
+"""

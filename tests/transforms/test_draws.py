@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+import feedline as fl
+
+ROWS = fl.from_arrays({"n": np.arange(4000)})
+
+
+def noisy(batch, rng):
+    return batch | {f"u{len(batch)}": rng.uniform(-1, 3, (2,))}
+
+
+def by_row(*loaders, name="u1"):
+    batches = [batch for loader in loaders for batch in loader]
+    order = np.argsort(np.concatenate([batch["n"] for batch in batches]))
+    return np.concatenate([batch[name] for batch in batches])[order]
+
+
+def test_draws_belong_to_the_row_the_epoch_and_the_seed():
+    dataset = ROWS.map(noisy)
+    loader = fl.Loader(dataset, 100, threads=1)
+    first = by_row(loader)
+    ranks = [fl.Loader(dataset, 8, shuffle=True, shard=(r, 2), threads=3) for r in range(2)]
+    assert np.array_equal(by_row(*ranks), first)
+    for other in by_row(loader), by_row(fl.Loader(dataset, 100, seed=1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.05
+
+
+def test_a_function_listed_twice_draws_twice():
+    (batch,) = fl.Loader(ROWS.map(noisy, noisy), 4000)
+    assert abs(np.corrcoef(batch["u1"].ravel(), batch["u2"].ravel())[0, 1]) < 0.05
+
+
+def test_outside_a_loader_each_access_draws_afresh():
+    dataset = ROWS.map(noisy)
+    assert dataset[0]["u1"][0] != dataset[0]["u1"][0]
+
+
+def test_distributions():
+    def draw(batch, rng):
+        return {"u": rng.uniform(-1, 3), "i": rng.integers(2, 6), "z": rng.normal(5, 2)}
+
+    (batch,) = fl.Loader(ROWS.map(draw), 4000)
+    assert np.histogram(batch["u"], 4, (-1, 3))[0] == pytest.approx([1000] * 4, rel=0.1)
+    assert np.bincount(batch["i"]) == pytest.approx([0, 0, *[1000] * 4], rel=0.1)
+    assert (batch["z"].mean(), batch["z"].std()) == pytest.approx((5, 2), rel=0.05)
