@@ -105,7 +105,9 @@ def test_ctrl_c_ends_the_process(tmp_path):
 
 def test_stats_say_where_the_time_goes(tmp_path):
     dataset = fl.open(write_numbered(tmp_path, 100))
-    loader = fl.Loader(dataset.map(lambda batch: time.sleep(0.02) or batch), 10, threads=1)
+    loader = fl.Loader(
+        dataset.map(lambda batch: time.sleep(0.02) or batch), 10, shuffle=True, threads=1
+    )
     list(loader)
     stats = loader.stats()
     assert (stats["batches"], stats["rows"]) == (10, 100)

@@ -122,7 +122,8 @@ def test_sorted_classes_mix_and_ranks_read_only_their_share(tmp_path):
     dataset = fl.open(write_numbered(tmp_path, 200_000, padding=600, shards=8), FIELDS)
     size = sum(path.stat().st_size for path in tmp_path.iterdir())
     assert size > 3 * (32 << 20)
-    ranks = make_ranks(dataset, 256, 4, shuffle=True, shuffle_pool="32MiB", last="drop")
+    options = {"shuffle": True, "shuffle_pool": "32MiB", "last": "drop"}
+    ranks = [fl.Loader(dataset, 64, shard=(rank, 4), **options) for rank in range(4)]
     classes = [len({n // 200 for n in step}) for step in global_batches(ranks)]
     assert np.mean(classes) >= 0.9 * 1000 * (1 - 0.999**256)
     assert max(rank.stats()["bytes_read"] for rank in ranks) < 1.15 * size / 4

@@ -120,6 +120,14 @@ def test_any_valid_message_gives_protobufs_values(seed, count):
     assert parsed_rows(records) == list(map(reference, records))
 
 
+def has_unknown_fields(record):
+    """Google's parser drops a whole map entry that has one, where TensorFlow's rules skip it."""
+    message = SequenceExample.FromString(record)
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    return message.ByteSize() != size
+
+
 def test_a_damaged_message_is_refused_or_read_as_protobuf_reads_it():
     draw, agreed, refused = random.Random(0), 0, 0
     whole = {"i": [1, -5, 300], "f": [0.5], "b": b"xy"}
@@ -130,6 +138,8 @@ def test_a_damaged_message_is_refused_or_read_as_protobuf_reads_it():
             [0, 1, 8, 10, 11, 18, 26, 127, 128, 255]
         )
         try:
+            if has_unknown_fields(bytes(damaged)):
+                continue
             expected = reference(bytes(damaged))
         except DecodeError:
             expected = None
@@ -138,11 +148,9 @@ def test_a_damaged_message_is_refused_or_read_as_protobuf_reads_it():
         except fl.DataError:
             assert expected is None, damaged.hex()
             refused += 1
-        else:
-            # Google's parser drops an entry with an unknown field, and checks keys that we skip.
-            agreed += repr(row) == repr(expected)
-            for name, values in (expected or {}).items():
-                assert not values or repr(row[name]) == repr(values), damaged.hex()
+        else:  # Google's parser also checks the keys that are not read.
+            assert expected is None or repr(row) == repr(expected), damaged.hex()
+            agreed += expected is not None
     assert min(agreed, refused) > 500
 
 

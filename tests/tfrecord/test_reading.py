@@ -160,7 +160,7 @@ def test_rows_in_any_order_with_their_numbers_and_places(tmp_path):
     dataset = fl.open(tmp_path, RAW | {"id": fl.RowId(), "at": fl.Location()}).take(rows)
     places = [
         f"{tmp_path}/{'ab'[i >= 400]}:{sum(len(p) + 16 for p in payloads[400 * (i >= 400) : i])}"
-        for i in rows
+        for i in rows.tolist()
     ]
     for _ in range(2):
         (batch,) = fl.Loader(dataset, 500)

@@ -1,0 +1,53 @@
+"""The examples in the README, the manual and the docstrings run, and the links lead somewhere."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline.storage.sources import SIDE_FILES
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
+    for path in sorted(ROOT.glob("src/**/*.py"))
+    if ">>> " in path.read_text()
+]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with fl.Writer("data/train@2") as writer:
+        for n in range(1000):
+            writer.write({"label": n % 10, "features": np.ones(4), "tokens": [n] * (1 + n % 7)})
+    exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_docstring_examples(module):
+    failed, tried = doctest.testmod(importlib.import_module(module))
+    assert tried > failed == 0
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    links = {page: re.findall(r"\]\(([\w./-]+)[)#]", page.read_text()) for page in PAGES}
+    assert [
+        link for page in PAGES for link in links[page] if not (page.parent / link).exists()
+    ] == []
+    assert {ROOT / link for link in links[PAGES[0]]} >= set(PAGES[1:])
+
+
+def test_the_manual_has_every_public_name_and_side_file():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in fl.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+    assert [name for name in SIDE_FILES if f"`{name}`" not in text] == []
