@@ -2,6 +2,7 @@
 
 import random
 import struct
+from pprint import pformat
 
 import numpy as np
 import pytest
@@ -149,7 +150,7 @@ def test_a_damaged_message_is_refused_or_read_as_protobuf_reads_it():
             assert expected is None, damaged.hex()
             refused += 1
         else:  # Google's parser also checks the keys that are not read.
-            assert expected is None or repr(row) == repr(expected), damaged.hex()
+            assert expected is None or pformat(row) == pformat(expected), damaged.hex()
             agreed += expected is not None
     assert min(agreed, refused) > 500
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core import memory
 from feedline.core.errors import ArgumentError, OutOfRangeError, RowError
-from feedline.core.kernel import kernel
+from feedline.core.kernel import brief_kernel, kernel
 from feedline.core.native import copy_bytes
 from feedline.core.options import whole_number
 from feedline.core.types import Array, Bytes, Ints
@@ -46,11 +46,13 @@ class RaggedArray:
 
     def checked_offsets(self) -> Ints:
         """Return `offsets`, once it is sure that a kernel may follow them."""
-        offsets = np.asarray(self.offsets, np.int64)
-        ends = offsets[[0, -1]].tolist() if offsets.ndim == 1 and len(offsets) else None
-        if ends != [0, len(self.values)] or (offsets[1:] < offsets[:-1]).any():
+        return self._measured()[0]
+
+    def _measured(self) -> tuple[Ints, int]:
+        offsets = np.ascontiguousarray(self.offsets, np.int64)
+        if offsets.ndim != 1 or (longest := _longest(offsets, len(self.values))) < 0:
             raise ArgumentError("A RaggedArray's offsets must rise from 0 to its number of values.")
-        return offsets
+        return offsets, longest
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -79,24 +81,23 @@ class RaggedArray:
         """
         values = self.values
         values = values.to_dense(fill) if isinstance(values, RaggedArray) else np.asarray(values)
-        offsets = self.checked_offsets()
-        lengths = offsets[1:] - offsets[:-1]
-        longest = int(lengths.max(initial=0))
+        offsets, longest = self._measured()
         length = longest if length is None else whole_number("length", length)
         if longest > length:
             raise RowError(
-                int(lengths.argmax()),
+                int(self.lengths.argmax()),
                 f"it has {longest} values, more than length={length}. Raise the length, or leave "
                 "it out to pad to the longest row.",
             )
         dense = memory.empty((len(self), length, *values.shape[1:]), values.dtype)
         if values.dtype.hasobject:
             dense[...] = filler(fill, values.dtype)
-            dense[np.arange(length) < lengths[:, None]] = values
+            dense[np.arange(length) < self.lengths[:, None]] = values
         elif dense.size:
-            padding = np.full(dense.shape[1:], filler(fill, values.dtype))
-            offsets = offsets * (padding.nbytes // length)
-            _pad(as_bytes(values), offsets, as_bytes(padding), as_bytes(dense))
+            padding = np.zeros(dense.shape[1:], values.dtype)
+            if fill != 0:
+                padding[...] = filler(fill, values.dtype)
+            _pad(as_bytes(values), offsets, length, as_bytes(padding), as_bytes(dense))
         return dense
 
 
@@ -159,10 +160,23 @@ def as_bytes(array: Array) -> Bytes:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+@brief_kernel
+def _longest(offsets: Ints, total: int) -> int:
+    """Return the length of the longest row, or -1 unless the offsets rise from 0 to `total`."""
+    if len(offsets) == 0 or offsets[0] != 0 or offsets[-1] != total:
+        return -1
+    longest = 0
+    for i in range(1, len(offsets)):
+        if offsets[i] < offsets[i - 1]:
+            return -1
+        longest = max(longest, offsets[i] - offsets[i - 1])
+    return longest
+
+
 @kernel
-def _pad(values: Bytes, offsets: Ints, padding: Bytes, dense: Bytes) -> None:
-    width = len(padding)
+def _pad(values: Bytes, offsets: Ints, length: int, padding: Bytes, dense: Bytes) -> None:
+    width, item = len(padding), len(padding) // length
     for row in range(len(offsets) - 1):
-        size = offsets[row + 1] - offsets[row]
-        copy_bytes(dense, row * width, values, offsets[row], size)
+        size = (offsets[row + 1] - offsets[row]) * item
+        copy_bytes(dense, row * width, values, offsets[row] * item, size)
         copy_bytes(dense, row * width + size, padding, 0, width - size)

@@ -6,7 +6,7 @@ from feedline.planning.order import Order
 from feedline.planning.plan import Batching
 
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
-_REQUEST_SIZE = 4 * MIB
+_REQUEST_SIZE = 8 * MIB
 _REQUEST_WORK = 0.025
 _REQUEST_TIME = 1.0
 _MOST_BATCHES = 256

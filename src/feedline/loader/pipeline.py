@@ -105,8 +105,8 @@ class Pipeline:
             self._used += task.cost
             task.future = self._workers.submit(self._run, task.request, task.job)
             self._running.append(task)
-        room = self._budget.for_requests - self._used
-        self._recycler.spare = max(0, min(room, self._budget.cache + self._used))
+        room, wanted = self._budget.for_requests - self._used, self._budget.cache + self._used
+        self._recycler.spare = max(0, min(room, max(self._recycler.spare, wanted)))
         self._stats.plan_seconds += time.perf_counter() - began
 
     def _next_task(self) -> _Task | None:

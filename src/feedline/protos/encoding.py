@@ -4,15 +4,20 @@ import numpy as np
 
 from feedline.core.kernel import helper, inline
 from feedline.core.native import (
+    CACHE_LINE,
     array_at,
     copy_bytes,
     leading_zeros,
+    load32,
     load64,
+    prefetch,
     shift_right,
     store8,
+    store32,
     store64,
 )
 from feedline.core.types import Array, Bytes, Struct
+from feedline.protos.feature import feature_head, width_of
 from feedline.protos.wire import BYTES, DELIMITED, FIELD_1, FIELD_2, FLOATS, INTEGERS, TOP_BITS
 
 SOURCE = np.dtype(
@@ -29,6 +34,7 @@ SOURCE = np.dtype(
     ]
 )
 
+_SHORT = 110  # With a shorter key, each length in the entry of one number takes one byte.
 _MOST_OVERHEAD = 64  # Of an entry's tags and lengths, and of whole-word stores at its end.
 
 
@@ -46,7 +52,11 @@ def put_example(data: Bytes, start: int, sources: Array, row: int) -> int:
             first, count = array_at(source["ranges"] + 16 * row, 2, np.int64)
         if count < 0:
             continue
-        address = source["values"] + first * (16 if kind == BYTES else 4 if kind == FLOATS else 8)
+        address = source["values"] + first * width_of(kind)
+        single = count == 1 and kind >= FLOATS and source["name_size"] < _SHORT
+        if single and position + _SHORT + _MOST_OVERHEAD < len(data):
+            position = _put_single(data, position, source, address)
+            continue
         size = _size_of_values(kind, address, count)
         need: int = position + size + source["name_size"] + _MOST_OVERHEAD
         if need > len(data):
@@ -61,6 +71,35 @@ def put_example(data: Bytes, start: int, sources: Array, row: int) -> int:
 
 
 @inline
+def _put_single(data: Bytes, position: int, source: Struct, address: int) -> int:
+    """Do what `_put_entry` does, in whole words, for one number under a short key."""
+    kind, name_size = source["kind"], source["name_size"]
+    # There are more columns than the processor follows by itself.
+    prefetch(address + 2 * CACHE_LINE)
+    prefetch(data.ctypes.data + position + 32 * CACHE_LINE)
+    _put_name(data, position + 4, source)
+    start = position + name_size + 10
+    if kind == FLOATS:
+        store32(data, start, load32(array_at(address, 4, np.uint8), 0))
+        size = 4
+    else:
+        size = _put_varint(data, start, load64(array_at(address, 8, np.uint8), 0)) - start
+    store32(data, position, FIELD_1 | (name_size + size + 8) << 8 | FIELD_1 << 16 | name_size << 24)
+    store32(data, start - 6, FIELD_2 | (size + 4) << 8)
+    store32(data, start - 4, feature_head(kind, size))
+    return int(start + size)
+
+
+@inline
+def _put_name(data: Bytes, position: int, source: Struct) -> None:
+    size, i = source["name_size"], 0
+    name = array_at(source["name"], size + 8, np.uint8)
+    while i < size:
+        store64(data, position + i, load64(name, i))
+        i += 8
+
+
+@helper
 def _put_entry(
     data: Bytes, position: int, source: Struct, address: int, count: int, size: int
 ) -> int:
@@ -72,11 +111,7 @@ def _put_entry(
         data, position, FIELD_1, _delimited(name_size) + _delimited(feature_size)
     )
     position = _put_header(data, position, FIELD_1, name_size)
-    name = array_at(source["name"], name_size + 8, np.uint8)
-    i = 0
-    while i < name_size:
-        store64(data, position + i, load64(name, i))
-        i += 8
+    _put_name(data, position, source)
     position = _put_header(data, position + name_size, FIELD_2, feature_size)
     if kind:
         position = _put_header(data, position, kind << 3 | DELIMITED, list_size)
@@ -98,7 +133,7 @@ def _put_entry(
     return position
 
 
-@inline
+@helper
 def _size_of_values(kind: int, address: int, count: int) -> int:
     size = 4 * count if kind == FLOATS else 0
     if kind == INTEGERS:

@@ -8,11 +8,20 @@ column by column, so that the processor meets one kind of list at a time.
 import numpy as np
 
 from feedline.core.kernel import helper, inline, kernel
-from feedline.core.native import CACHE_LINE, SLACK, array_at, load8, load32, prefetch
+from feedline.core.native import (
+    CACHE_LINE,
+    SLACK,
+    array_at,
+    load8,
+    load32,
+    prefetch,
+    store32,
+    store64,
+)
 from feedline.core.types import Array, Bytes, Ints, Struct
-from feedline.protos.feature import merge_feature, read_feature, width_of
+from feedline.protos.feature import merge_feature, read_feature, read_single, width_of
 from feedline.protos.keys import find_column
-from feedline.protos.wire import FIELD_1, FIELD_2, MALFORMED, next_field
+from feedline.protos.wire import FIELD_1, FIELD_2, FLOATS, MALFORMED, next_field
 
 TILE = 16
 
@@ -40,7 +49,7 @@ COLUMN = np.dtype(
 # A place is `start << 32 | stop` of a key's value, or 0. A value may come in parts, which merge:
 # the place is then of the whole map entry, and has this bit.
 _IN_PARTS = 1 << 31
-_AHEAD = 2
+_AHEAD = 10
 _PREFETCHED = 2048
 
 
@@ -56,21 +65,33 @@ def parse_records(
     with_lists = len(others) > 1
     for k in range(len(columns)):
         with_lists |= columns[k]["listed"] != 0
-    for first in range(0, len(records), TILE):
-        tile = records[first : first + TILE]
+    # Records lie far apart. Each column's turn prefetches one, so that waiting overlaps work.
+    size, fetched = min(TILE, max(1, len(columns))), 0
+    for first in range(0, len(records), size):
+        tile = records[first : first + size]
         for i in range(len(tile)):
-            if first + i + _AHEAD < len(records):
-                address, size = records[first + i + _AHEAD, 0], records[first + i + _AHEAD, 1]
-                for line in range(0, min(size, _PREFETCHED) + CACHE_LINE, CACHE_LINE):
-                    prefetch(address + line)
             data = array_at(tile[i, 0], tile[i, 1] + SLACK, np.uint8)
             if not _find_values(data, table, with_lists, places, i, others):
                 return MALFORMED, first + i, -1
         for k in range(len(columns)):
+            if fetched < min(first + 2 * size + _AHEAD, len(records)):
+                fetched = max(fetched, first + size + _AHEAD) + 1
+                _prefetch(records[min(fetched, len(records)) - 1])
+            if _decode_singles(tile, places[k], columns[k], counts[k, first:]):
+                continue
             fault, i = _decode_column(tile, places[k], columns[k], counts[k, first:])
             if fault:
                 return fault, first + i, k
     return 0, 0, 0
+
+
+@inline
+def _prefetch(record: Ints) -> None:
+    """Ask for the parts of a record that hold most keys. Long values stream in by themselves."""
+    address, size = record[0], record[1]
+    for line in range(0, min(size, _PREFETCHED) + CACHE_LINE, CACHE_LINE):
+        prefetch(address + line)
+    prefetch(address + size - 1)
 
 
 @helper
@@ -161,6 +182,31 @@ def _well_formed(data: Bytes, place: int, listed: int) -> bool:
                 return False
             if tag == FIELD_1 and merge_feature(data, start, position, 0, 0, 0, 0, 0)[1] < 0:
                 return False
+    return True
+
+
+@inline
+def _decode_singles(tile: Ints, places: Ints, column: Struct, counts: Array) -> bool:
+    """Do what `_decode_column` does, four times as fast, if each row has just one number."""
+    kind, total = column["kind"], column["total"]
+    if kind < FLOATS or column["listed"] or column["room"] - total < len(tile):
+        return False
+    values = array_at(
+        column["values"] + total * width_of(kind), len(tile) * width_of(kind), np.uint8
+    )
+    for i in range(len(tile)):
+        data = array_at(tile[i, 0], tile[i, 1] + SLACK, np.uint8)
+        single, bits = read_single(data, places[i] >> 32, places[i] & 0xFFFFFFFF, kind)
+        if not single or places[i] & _IN_PARTS:
+            return False
+        if kind == FLOATS:
+            store32(values, 4 * i, bits)
+        else:
+            store64(values, 8 * i, bits)
+    for i in range(len(tile)):
+        places[i], counts[i] = 0, 1
+    column["total"] = total + len(tile)
+    column["least"], column["most"] = min(column["least"], 1), max(column["most"], 1)
     return True
 
 

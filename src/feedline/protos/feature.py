@@ -16,7 +16,6 @@ from feedline.core.native import (
     load32,
     load64,
     shift_right,
-    store32,
     store64,
     trailing_zeros,
 )
@@ -48,14 +47,28 @@ def width_of(kind: int) -> int:
 
 
 @inline
+def feature_head(kind: int, size: int) -> int:
+    """Return how nearly every short Feature starts: its list's tag and size, then one run's."""
+    return (kind << 3 | DELIMITED | 2 << 8 | FIELD_1 << 16) + size * (1 << 8 | 1 << 24)
+
+
+@inline
+def read_single(data: Bytes, start: int, stop: int, kind: int) -> tuple[bool, int]:
+    """Return whether a Feature is one number of `kind` in the usual form, and its bits."""
+    size, word = stop - start - 4, load64(data, start + 4)
+    usual = load32(data, start) == feature_head(kind, size)
+    if kind == FLOATS:
+        return usual and size == 4, word
+    return usual and trailing_zeros(~word & TOP_BITS) == 8 * size - 1, first_varint(word)
+
+
+@inline
 def read_feature(
     data: Bytes, start: int, stop: int, wanted: int, out: int, room: int
 ) -> tuple[int, int]:
     """Return a Feature's kind, or 0, and its count, or MALFORMED. Only `wanted` is stored."""
-    # Nearly every Feature is short and has one form: its list's tag and size, then one run's.
     size = stop - start - 4
-    head = wanted << 3 | DELIMITED | (size + 2) << 8 | FIELD_1 << 16 | size << 24
-    if 0 <= size < 126 and load32(data, start) == head and wanted:
+    if 0 <= size < 126 and load32(data, start) == feature_head(wanted, size) and wanted:
         return wanted, _read_run(data, start + 4, stop, wanted, out, room)
     return merge_feature(data, start, stop, wanted, out, room, 0, 0)
 
@@ -104,16 +117,9 @@ def _read_run(data: Bytes, start: int, stop: int, kind: int, out: int, room: int
     size = stop - start
     values = array_at(out, max(0, room) * width_of(kind), np.uint8)
     if kind == INTEGERS:
-        word = load64(data, start)
-        if size > 8 or trailing_zeros(~word & TOP_BITS) != 8 * size - 1:
-            return _read_varints(data, start, stop, out, room)
-        if room > 0:
-            store64(values, 0, first_varint(word))
-        return 1
+        return _read_varints(data, start, stop, out, room)
     if kind == FLOATS:
-        if size == 4 and room > 0:
-            store32(values, 0, load32(data, start))
-        elif 0 < size <= 4 * room:
+        if 0 < size <= 4 * room:
             copy_bytes(values, 0, data, start, size)
         return MALFORMED if size & 3 else size >> 2
     if room > 0:

@@ -9,7 +9,11 @@ from feedline.core.native import array_at, load64, shift_right
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Bytes, Ints
 
-_SLOT = np.dtype([("hash", "i8"), ("form", "i8"), ("column", "i8"), ("address", "i8")])
+# A key of up to 16 bytes is known by its first and last words and its form: its size, and whether
+# it is a feature list. A longer one is compared with the name at `address`.
+_SLOT = np.dtype(
+    [("first", "i8"), ("last", "i8"), ("form", "i4"), ("column", "i4"), ("address", "i8")]
+)
 _MULTIPLIER = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
@@ -24,47 +28,48 @@ def key_table(names: Spans, listed: Sequence[bool]) -> Array:
 @inline
 def find_column(table: Array, data: Bytes, start: int, size: int, listed: int) -> int:
     """Return the column of the key at `start`, or -1."""
-    hashed, form = _hash(data, start, size), 2 * size + listed
-    place = shift_right(hashed, 40)
+    first, last, place = _hash(data, start, size)
     while True:
         slot = table[np.uint64(place & (len(table) - 1))]
-        # Up to eight bytes, no two keys of one size have the same hash.
-        same = slot["hash"] == hashed and slot["form"] == form
-        if slot["column"] < 0 or (
-            same and (size <= 8 or _equal(slot["address"], data, start, size))
-        ):
+        same = slot["first"] == first and slot["last"] == last and slot["form"] == 2 * size + listed
+        if (same and (size <= 16 or _equal(slot["address"], data, start, size))) or slot[
+            "column"
+        ] < 0:
             return np.int64(slot["column"])  # type: ignore[return-value]
         place += 1
 
 
 @inline
-def _hash(data: Bytes, start: int, size: int) -> int:
+def _hash(data: Bytes, start: int, size: int) -> tuple[int, int, int]:
+    """Return a key's first and last words, and its place in a table."""
+    first, last = load64(data, start), 0
     if size <= 8:
-        word: int = load64(data, start) & ((1 << 4 * size << 4 * size) - 1)
+        first &= (1 << 4 * size << 4 * size) - 1
     else:
-        word = load64(data, start + size - 8)
-        for position in range(start, start + size - 8, 8):
-            word = (word ^ shift_right(word, 32)) * _MULTIPLIER + load64(data, position)
-    return (word ^ word >> 32 & 0xFFFFFFFF) * _MULTIPLIER
+        last = load64(data, start + size - 8)
+    word, position = first, start + 8
+    while position < start + size - 8:
+        word = (word ^ shift_right(word, 32)) * _MULTIPLIER + load64(data, position)
+        position += 8
+    word = word * _MULTIPLIER + last
+    return first, last, shift_right((word ^ shift_right(word, 32)) * _MULTIPLIER, 40)
 
 
 @inline
 def _equal(address: int, data: Bytes, start: int, size: int) -> bool:
-    name = array_at(address, size, np.uint8)
-    difference: int = load64(name, size - 8) ^ load64(data, start + size - 8)
-    for i in range(0, size - 8, 8):
-        difference |= load64(name, i) ^ load64(data, start + i)
-    return difference == 0
+    name, i = array_at(address, size, np.uint8), 8
+    while i < size - 8 and load64(name, i) == load64(data, start + i):
+        i += 8
+    return i >= size - 8
 
 
 @brief_kernel
 def _insert(names: Ints, listed: Ints, table: Array) -> None:
     for column in range(len(names)):
         address, size = names[column, 0], names[column, 1]
-        hashed = _hash(array_at(address, size + 8, np.uint8), 0, size)
-        place = shift_right(hashed, 40)
+        first, last, place = _hash(array_at(address, size + 8, np.uint8), 0, size)
         while table[place & (len(table) - 1)]["column"] >= 0:
             place += 1
         slot = table[place & (len(table) - 1)]
-        slot["hash"], slot["form"] = hashed, 2 * size + listed[column]
+        slot["first"], slot["last"], slot["form"] = first, last, 2 * size + listed[column]
         slot["column"], slot["address"] = column, address

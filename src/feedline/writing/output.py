@@ -6,6 +6,7 @@ from pathlib import Path
 from feedline.core.files import partial_path
 from feedline.core.types import Bytes
 from feedline.storage.compression import Compression, new_compressor
+from feedline.storage.posix import CAN_ADVISE
 from feedline.storage.sources import storage_error
 
 
@@ -27,12 +28,14 @@ class Output:
         """Add bytes. After the last, wait until the disk has them all."""
         try:
             with self._partial.open("r+b") as file:  # If it has vanished, that must be an error.
-                file.seek(0, os.SEEK_END)
+                start = file.seek(0, os.SEEK_END)
                 file.write(self._compressor.compress(data) if self._compressor else data.data)
                 if last:
                     file.write(self._compressor.flush() if self._compressor else b"")
                     file.flush()
                     os.fsync(file.fileno())
+                elif CAN_ADVISE:  # This starts the disk on the new bytes, which stay cached.
+                    os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
         except OSError as error:
             raise storage_error("write", self.path, error) from error
 

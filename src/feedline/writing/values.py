@@ -16,6 +16,7 @@ from feedline.fields.dtypes import convert
 from feedline.protos.wire import BYTES, FLOATS, INTEGERS
 
 _DTYPES: dict[int, np.dtype[Any]] = {INTEGERS: np.dtype(np.int64), FLOATS: np.dtype(np.float32)}
+_KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
 _PACK_INTEGER, _PACK_FLOAT = struct.Struct("<q").pack, struct.Struct("<f").pack
 _SCALARS: dict[Any, tuple[int, Any]] = {
     **dict.fromkeys([int, bool, np.int32, np.int64], (INTEGERS, _PACK_INTEGER)),
@@ -24,7 +25,7 @@ _SCALARS: dict[Any, tuple[int, Any]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Lists:
     """One key's lists in some rows."""
 
@@ -83,7 +84,10 @@ def batch_lists(batch: Mapping[str, Any]) -> tuple[list[Lists], int]:
     """Return a batch by key, and its number of rows."""
     columns, lengths = [], {}
     for name, column in flat_items(batch):
-        if isinstance(column, RaggedArray):
+        if type(column) is np.ndarray and column.ndim and (kind := _KINDS.get(column.dtype)):
+            count = column.size // max(1, len(column))
+            columns.append(Lists(name, kind, np.ascontiguousarray(column), count))
+        elif isinstance(column, RaggedArray):
             columns.append(_ragged_lists(name, column))
         elif isinstance(column, list | tuple) or getattr(column, "dtype", None) == np.dtype("O"):
             rows = Rows()
