@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-LEAST_PASSES, LEAST_SECONDS = 3, 2.0
+LEAST_PASSES, LEAST_SECONDS, ENOUGH_SECONDS = 3, 1.5, 5.0
 STEP_SECONDS, BUSY_STEPS = 0.03, 100
 
 
@@ -22,7 +22,7 @@ def peak_memory():
 def repeat(one_pass, before=lambda: None):
     """Return the median seconds of a pass."""
     times = []
-    while len(times) < LEAST_PASSES or sum(times) < LEAST_SECONDS:
+    while sum(times) < (LEAST_SECONDS if len(times) >= LEAST_PASSES else ENOUGH_SECONDS):
         before()
         began = time.perf_counter()
         one_pass()

@@ -1,0 +1,38 @@
+"""What users stored with version 1 of each format still opens. Never regenerate these files."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import feedline as fl
+
+STORED = Path(__file__).parent / "v1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copytree(STORED, tmp_path / "v1")
+    os.utime(
+        tmp_path / "v1/rows.gz", ns=(0, 0)
+    )  # Git keeps no times, and an index is named by one.
+    return tmp_path / "v1"
+
+
+def test_the_index_and_the_keys_serve_without_a_pass_over_the_data(folder, cache):
+    dataset = fl.open(folder / "rows.gz", index=folder / "index")
+    assert not (cache / "inflated").exists()
+    assert repr(dataset.fields["padding"]) == "Fixed('float32', (250,))"
+    assert [row["n"] for row in dataset] == list(range(400))
+
+
+@pytest.mark.parametrize("case", json.loads((STORED / "states.json").read_text()))
+def test_a_state_resumes_with_the_same_rows_and_draws(folder, case):
+    dataset = fl.open(folder / "rows.gz").map(
+        lambda b, rng: {"n": b["n"], "u": rng.integers(0, 1000)}
+    )
+    loader = fl.Loader(dataset, 8, shuffle=True, seed=7, shuffle_pool=case["state"]["shuffle_pool"])
+    loader.load_state_dict(case["state"])
+    assert {name: column.tolist() for name, column in next(iter(loader)).items()} == case["next"]
