@@ -7,38 +7,69 @@ from feedline.datasets.dataset import Dataset, concat, from_arrays
 from feedline.datasets.opening import open, parse
 from feedline.fields.arrays import Fixed, Ragged, Raw
 from feedline.fields.base import Columns, Field, KeySpec
+from feedline.fields.first_of import FirstOf
+from feedline.fields.label_files import read_labels
+from feedline.fields.lookup import Lookup
+from feedline.fields.objects import Boxes, Keypoints
+from feedline.fields.pictures import Image, Mask
 from feedline.fields.record import Location, Payload, RowId
 from feedline.fields.sparse import Sparse
 from feedline.fields.steps import Steps
 from feedline.loader.loader import Loader
+from feedline.protos.text_format import read_pbtxt
 from feedline.tfrecord.stream import read_records
+from feedline.transforms.colour import ColorJitter, ToRGB
 from feedline.transforms.draws import Draws
+from feedline.transforms.geometric import CenterCrop, RandomFlip, RandomResizedCrop, Resize
+from feedline.transforms.pad import Pad
+from feedline.transforms.rotation import RandomRotate
+from feedline.transforms.ssd_crop import SSDRandomCrop
+from feedline.transforms.values import Normalize, OneHot
 from feedline.writing.writer import Writer
 
 __all__ = [
+    "Boxes",
+    "CenterCrop",
+    "ColorJitter",
     "Columns",
     "DataError",
     "Dataset",
     "Draws",
     "Error",
     "Field",
+    "FirstOf",
     "Fixed",
+    "Image",
     "KeySpec",
+    "Keypoints",
     "Loader",
     "Location",
+    "Lookup",
+    "Mask",
+    "Normalize",
+    "OneHot",
+    "Pad",
     "Payload",
     "Ragged",
     "RaggedArray",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "RandomRotate",
     "Raw",
+    "Resize",
     "RowError",
     "RowId",
+    "SSDRandomCrop",
     "Sparse",
     "SparseArray",
     "Steps",
+    "ToRGB",
     "Writer",
     "concat",
     "from_arrays",
     "open",
     "parse",
+    "read_labels",
+    "read_pbtxt",
     "read_records",
 ]

@@ -1,35 +1,21 @@
 """Cutting, joining and measuring batches, whatever their columns are."""
 
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import DataError
-from feedline.core.ragged import RaggedArray, offsets_of
+from feedline.core.deferred import Deferred, resolved
+from feedline.core.errors import DataError, renumbering
+from feedline.core.ragged import RaggedArray, offsets_of, take
 from feedline.core.sparse import SparseArray
-from feedline.core.types import Batch, Column
+from feedline.core.types import Batch, Column, Ints
 
 
-class Deferred(ABC):
-    """A column whose costly work waits until its values are needed."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def __getitem__(self, rows: Any) -> Self:
-        """Return the rows in a slice or an array, still deferred."""
-
-    @abstractmethod
-    def followed_by(self, others: Sequence[Column]) -> Self | None:
-        """Return this column and `others` end to end, or None if they must be resolved first."""
-
-    @abstractmethod
-    def resolve(self) -> Column:
-        """Do the work."""
+class _UnlikeError(DataError):
+    """The parts of one column differ in kind."""
 
 
 def map_columns(function: Callable[..., Column], batch: Batch, *others: Batch) -> Batch:
@@ -41,10 +27,13 @@ def map_columns(function: Callable[..., Column], batch: Batch, *others: Batch) -
                     f"One batch mixes rows that have the fields {list(batch)} with rows that have "
                     "others. Give every dataset the same fields."
                 )
-        return {
-            name: map_columns(function, column, *(other[name] for other in others))
-            for name, column in batch.items()
-        }
+        mapped = {}
+        for name, column in batch.items():
+            try:
+                mapped[name] = map_columns(function, column, *(other[name] for other in others))
+            except _UnlikeError as error:
+                raise DataError(f"The field {name!r} is {error}") from None
+        return mapped
     if isinstance(batch, tuple):
         items = [map_columns(function, *columns) for columns in zip(batch, *others, strict=True)]
         return _same_tuple(batch, items)
@@ -85,17 +74,15 @@ def join(*columns: Column) -> Column:
     if isinstance(first, Deferred) and (joined := first.followed_by(columns[1:])) is not None:
         return joined
     if any(isinstance(column, Deferred) for column in columns):
-        return join(*map(resolved, columns))
+        return _Joined(columns, np.arange(sum(map(len, columns))))
     if any(isinstance(column, list) for column in columns):
         return [row for column in columns for row in column]
     if len(kinds := {describe(column) for column in columns}) > 1:
-        raise DataError(
-            f"One field of a batch is both {' and '.join(sorted(kinds))}. Declare it alike in "
-            "every dataset."
-        )
+        raise _UnlikeError(f"both {' and '.join(sorted(kinds))}. Declare it alike throughout.")
     if isinstance(first, RaggedArray):
         lengths = np.concatenate([column.lengths for column in columns])
-        return RaggedArray.from_lengths(join(*(column.values for column in columns)), lengths)
+        width = first.width if all(column.width == first.width for column in columns) else None
+        return RaggedArray(join(*(column.values for column in columns)), offsets_of(lengths), width)
     if isinstance(first, SparseArray):
         starts = offsets_of([len(column) for column in columns])
         indices = np.concatenate([column.indices for column in columns])
@@ -103,6 +90,41 @@ def join(*columns: Column) -> Column:
         values = join(*(column.values for column in columns))
         return SparseArray(indices, values, (int(starts[-1]), *first.dense_shape[1:]))
     return np.concatenate(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class _Joined(Deferred):
+    """Some rows of deferred columns that cannot be one column until they are resolved."""
+
+    parts: Sequence[Column]
+    rows: Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Any) -> "_Joined":
+        return _Joined(self.parts, self.rows[rows])
+
+    def size_in_memory(self) -> int:
+        return sum(map(size_in_memory, self.parts))
+
+    def resolve(self) -> Column:
+        starts = offsets_of([len(part) for part in self.parts])
+        owners, shares = np.searchsorted(starts, self.rows, "right") - 1, []
+        for number, part in enumerate(self.parts):
+            mine = np.flatnonzero(owners == number)
+            with renumbering(mine):
+                shares.append((resolved(take(part, self.rows[mine] - starts[number])), mine))
+        return interleave([share for share in shares if len(share[1])] or shares[:1])
+
+
+def interleave(shares: Sequence[tuple[Batch, Ints]]) -> Batch:
+    """Return one batch or column from pieces of it, each with the positions of its rows."""
+    pieces, positions = zip(*shares, strict=True)
+    if len(pieces) == 1:
+        return pieces[0]
+    order = np.argsort(np.concatenate(positions), kind="stable")
+    return map_columns(lambda *columns: take(join(*columns), order), *pieces)
 
 
 def describe(column: Column) -> str:
@@ -118,13 +140,6 @@ def describe(column: Column) -> str:
     return f"{dtype} {list(array.shape[1:])}" if array.ndim > 1 else str(dtype)
 
 
-def resolved(item: Batch) -> Batch:
-    """Return a column, or a dict of columns, with all deferred work done."""
-    if isinstance(item, dict) and any(isinstance(value, Deferred) for value in item.values()):
-        return {name: resolved(column) for name, column in item.items()}
-    return item.resolve() if isinstance(item, Deferred) else item
-
-
 def size_in_memory(item: Any) -> int:
     """Return about how many bytes a batch, a column or a value holds."""
     if isinstance(item, np.ndarray):
@@ -136,6 +151,8 @@ def size_in_memory(item: Any) -> int:
         return sum(map(size_in_memory, item.values() if isinstance(item, Mapping) else item))
     if isinstance(item, RaggedArray):
         return size_in_memory((item.values, item.offsets))
+    if isinstance(item, Deferred):
+        return item.size_in_memory()
     if isinstance(item, SparseArray):
         return size_in_memory((item.values, item.indices))
     return 48 + (len(item) if isinstance(item, bytes | str) else int(getattr(item, "nbytes", 0)))

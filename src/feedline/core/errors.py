@@ -1,5 +1,9 @@
 """The exceptions that feedline raises."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that feedline raises."""
@@ -39,6 +43,17 @@ class RowError(DataError):
 
     def __str__(self) -> str:
         return f"row {self.row} of the batch: {self.problem}"
+
+
+@contextlib.contextmanager
+def renumbering(rows: Any) -> Iterator[None]:
+    """Turn an error in a row of a selection into one in `rows[row]`."""
+    try:
+        yield
+    except RowError as error:
+        if not 0 <= error.row < len(rows):  # It is about some array of a user's function.
+            raise
+        raise RowError(rows[error.row], error.problem) from None
 
 
 def printable(text: object) -> str:

@@ -35,6 +35,20 @@ def c_function(name: str, result: str, *arguments: str) -> Any:
     return types.ExternalFunction(name, signature)
 
 
+@intrinsic
+def call(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
+    """`call(address, a, b, c, d, e, f)` calls C with integers. Spare ones do no harm.
+
+    The high bits of a result that is narrower than a word hold anything.
+    """
+
+    def generate(_: Any, builder: Any, __: Any, words: Any) -> Any:
+        pointer = ir.FunctionType(_INT64, [_INT64] * 6).as_pointer()
+        return builder.call(builder.inttoptr(words[0], pointer), words[1:])
+
+    return types.int64(*[types.int64] * 7), generate
+
+
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Emit a call of one of LLVM's intrinsics."""
     function_type = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -58,7 +72,7 @@ def array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
 
 
 def _pointer(context: Any, builder: Any, type_: Any, data: Any, position: Any, size: Any) -> Any:
-    """Emit the address of `size` bytes at `data[position]`."""
+    """Emit the address of `size` items at `data[position]`."""
     array = context.make_array(type_)(context, builder, data)
     if context.enable_boundscheck:
         for edge in (position, builder.add(position, size)):
@@ -66,9 +80,9 @@ def _pointer(context: Any, builder: Any, type_: Any, data: Any, position: Any, s
     return builder.gep(array.data, [position])
 
 
-def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any, word: Any) -> Any:
+def word_pointer(context: Any, builder: Any, signature: Any, arguments: Any, word: Any) -> Any:
     """Emit the address of a `word` at `data[position]`, the first two arguments."""
-    size = _INT64(context.get_abi_sizeof(word))
+    size = _INT64(context.get_abi_sizeof(word) * 8 // signature.args[0].dtype.bitwidth)
     pointer = _pointer(context, builder, signature.args[0], arguments[0], arguments[1], size)
     return builder.bitcast(pointer, word.as_pointer())
 
@@ -76,7 +90,7 @@ def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any, wo
 def _loader(bits: int) -> Any:
     def load(_: Any, data: Any, position: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer = _word_pointer(context, builder, signature, arguments, ir.IntType(bits))
+            pointer = word_pointer(context, builder, signature, arguments, ir.IntType(bits))
             return builder.zext(builder.load(pointer, align=1), _INT64)
 
         return types.int64(data, types.int64), generate
@@ -88,7 +102,7 @@ def _storer(bits: int) -> Any:
     def store(_: Any, data: Any, position: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             word = ir.IntType(bits)
-            pointer = _word_pointer(context, builder, signature, arguments, word)
+            pointer = word_pointer(context, builder, signature, arguments, word)
             builder.store(builder.trunc(arguments[2], word), pointer, align=1)
 
         return types.void(data, types.int64, types.int64), generate
@@ -109,9 +123,7 @@ def high_bits(_: Any, data: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_BYTE, 64)
-        loaded = builder.load(
-            _word_pointer(context, builder, signature, arguments, vector), align=1
-        )
+        loaded = builder.load(word_pointer(context, builder, signature, arguments, vector), align=1)
         return builder.bitcast(builder.icmp_signed("<", loaded, vector(None)), _INT64)
 
     return types.int64(data, types.int64), generate

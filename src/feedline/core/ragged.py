@@ -33,6 +33,8 @@ class RaggedArray:
 
     values: Any
     offsets: Ints
+    width: int | None = None
+    """The length that every row was padded to, when `values` cannot be one dense array."""
 
     @classmethod
     def from_lengths(cls, values: Any, lengths: Any) -> Self:
@@ -46,13 +48,20 @@ class RaggedArray:
 
     def checked_offsets(self) -> Ints:
         """Return `offsets`, once it is sure that a kernel may follow them."""
-        return self._measured()[0]
+        return self.measured()[0]
 
-    def _measured(self) -> tuple[Ints, int]:
+    def measured(self) -> tuple[Ints, int]:
+        """Return the checked offsets, and the length of the longest row."""
         offsets = np.ascontiguousarray(self.offsets, np.int64)
         if offsets.ndim != 1 or (longest := _longest(offsets, len(self.values))) < 0:
             raise ArgumentError("A RaggedArray's offsets must rise from 0 to its number of values.")
         return offsets, longest
+
+    def with_values(self, values: Any) -> Any:
+        """Return the same rows with other values: as a plain array, if they were padded."""
+        if self.width is not None and isinstance(values, np.ndarray):
+            return values.reshape(len(self), self.width, *values.shape[1:])
+        return RaggedArray(values, self.offsets, self.width)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -65,13 +74,15 @@ class RaggedArray:
         if isinstance(which, slice) and which.step in (None, 1):
             start, stop, _ = which.indices(len(self))
             offsets = self.offsets[start : max(start, stop) + 1]
-            return RaggedArray(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+            return RaggedArray(
+                self.values[offsets[0] : offsets[-1]], offsets - offsets[0], self.width
+            )
         if isinstance(which, slice) or np.ndim(which):
             lengths = self.lengths[which]
             items = runs(self.offsets[:-1][which], lengths)
-            return RaggedArray.from_lengths(take(self.values, items), lengths)
+            return RaggedArray(take(self.values, items), offsets_of(lengths), self.width)
         row = row_number(which, len(self))
-        return self.values[self.offsets[row] : self.offsets[row + 1]]
+        return _stacked(self.values[self.offsets[row] : self.offsets[row + 1]])
 
     def to_dense(self, fill: Any = 0, length: int | None = None) -> Array:
         """Return `[rows, length, ...]`, with `fill` after the end of each row.
@@ -79,9 +90,7 @@ class RaggedArray:
         `length` defaults to the longest row, and a longer row is an error. Inner ragged axes are
         padded to their longest. For bytes, the default `fill` stands for `b""`.
         """
-        values = self.values
-        values = values.to_dense(fill) if isinstance(values, RaggedArray) else np.asarray(values)
-        offsets, longest = self._measured()
+        offsets, longest = self.measured()
         length = longest if length is None else whole_number("length", length)
         if longest > length:
             raise RowError(
@@ -89,16 +98,33 @@ class RaggedArray:
                 f"it has {longest} values, more than length={length}. Raise the length, or leave "
                 "it out to pad to the longest row.",
             )
-        dense = memory.empty((len(self), length, *values.shape[1:]), values.dtype)
-        if values.dtype.hasobject:
-            dense[...] = filler(fill, values.dtype)
-            dense[np.arange(length) < self.lengths[:, None]] = values
-        elif dense.size:
-            padding = np.zeros(dense.shape[1:], values.dtype)
-            if fill != 0:
-                padding[...] = filler(fill, values.dtype)
-            _pad(as_bytes(values), offsets, length, as_bytes(padding), as_bytes(dense))
-        return dense
+        values = self.values
+        values = values.to_dense(fill) if hasattr(values, "to_dense") else _stacked(values)
+        if isinstance(values, list):
+            raise ArgumentError("These items differ in shape. Resize them before padding.")
+        return pad_runs(np.asarray(values), offsets[:-1], offsets[1:], length, fill)
+
+
+def pad_runs(values: Array, starts: Ints, stops: Ints, length: int, fill: Any) -> Array:
+    """Return `[len(starts), length, ...]`: each run of `values`, cut or filled to `length`."""
+    dense = memory.empty((len(starts), length, *values.shape[1:]), values.dtype)
+    if values.dtype.hasobject:
+        lengths = np.minimum(stops - starts, length)
+        dense[...] = filler(fill, values.dtype)
+        dense[np.arange(length) < lengths[:, None]] = values[runs(starts, lengths)]
+    elif dense.size:
+        padding = np.zeros(dense.shape[1:], values.dtype)
+        if fill != 0:
+            padding[...] = filler(fill, values.dtype)
+        _pad(as_bytes(values), starts, stops, length, as_bytes(padding), as_bytes(dense))
+    return dense
+
+
+def _stacked(items: Any) -> Any:
+    """Return a list of arrays as one array, if they are alike."""
+    if isinstance(items, list) and len({np.shape(item) for item in items}) <= 1:
+        return np.array(items)
+    return items
 
 
 def offsets_of(lengths: Any) -> Ints:
@@ -112,6 +138,11 @@ def runs(starts: Ints, lengths: Ints) -> Ints:
     """Return `range(start, start + length)` for each pair, end to end."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def owners_of(offsets: Ints) -> Ints:
+    """Return the row of each value."""
+    return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
 
 
 def owner_of(item: int, offsets: Ints) -> int:
@@ -174,9 +205,11 @@ def _longest(offsets: Ints, total: int) -> int:
 
 
 @kernel
-def _pad(values: Bytes, offsets: Ints, length: int, padding: Bytes, dense: Bytes) -> None:
+def _pad(
+    values: Bytes, starts: Ints, stops: Ints, length: int, padding: Bytes, dense: Bytes
+) -> None:
     width, item = len(padding), len(padding) // length
-    for row in range(len(offsets) - 1):
-        size = (offsets[row + 1] - offsets[row]) * item
-        copy_bytes(dense, row * width, values, offsets[row] * item, size)
+    for row in range(len(starts)):
+        size = min(stops[row] - starts[row], length) * item
+        copy_bytes(dense, row * width, values, starts[row] * item, size)
         copy_bytes(dense, row * width + size, padding, 0, width - size)

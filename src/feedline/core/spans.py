@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.core import memory
 from feedline.core.kernel import brief_kernel, kernel
-from feedline.core.native import SLACK, address_of, array_at, c_function, copy_bytes
+from feedline.core.native import SLACK, address_of, array_at, c_function, copy_bytes, load64
 from feedline.core.types import Array, Bytes, Flags, Ints
 
 _new_bytes = c_function("PyBytes_FromStringAndSize", "intp", "intp", "intp")
@@ -54,6 +54,12 @@ class Spans:
             raise MemoryError(f"Unable to allocate {self.total} bytes.")
         return objects
 
+    def among(self, words: Sequence[bytes]) -> Flags:
+        """Return which strings are one of a few `words`, of up to seven bytes each."""
+        found = np.empty(len(self), bool)
+        _among(self.table, np.array([int.from_bytes(w + b"\1", "little") for w in words]), found)
+        return found
+
     def join(self) -> Bytes:
         """Return a copy of the strings, end to end."""
         joined = memory.empty(self.total)
@@ -86,6 +92,15 @@ def _total(table: Ints) -> int:
     for i in range(len(table)):
         total += max(0, table[i, 1])
     return total
+
+
+@brief_kernel
+def _among(table: Ints, words: Ints, found: Flags) -> None:
+    for i in range(len(table)):
+        found[i], end = False, 1 << 8 * min(table[i, 1], 7)
+        word = load64(array_at(table[i, 0], 8, np.uint8), 0) & (end - 1) | end
+        for k in range(len(words)):
+            found[i] |= word == words[k] and table[i, 1] < 8
 
 
 @kernel

@@ -19,7 +19,7 @@ from feedline.datasets.arrays import ArrayTable
 from feedline.datasets.table import Table, decode, decode_until_error
 from feedline.datasets.views import Concatenation, Mapped, Selection
 from feedline.fields.base import Fields
-from feedline.transforms.base import Function, Transform
+from feedline.transforms.base import Function, Step
 
 _AT_ONCE = 1 << 20  # Bytes of rows that iteration decodes together.
 
@@ -90,7 +90,7 @@ class Dataset:
             raise OutOfRangeError(f"There is no row {outside[0]} among {len(self)} rows.")
         return Dataset(Selection(self._table, chosen.astype(np.int64) % max(1, len(self))))
 
-    def map(self, *transforms: Transform | Callable[..., Batch]) -> "Dataset":
+    def map(self, *transforms: Step | Callable[..., Batch]) -> "Dataset":
         """Return a view whose batches pass through these transforms and functions, in order.
 
         A function takes a whole batch and returns one with as many rows. It runs on several
@@ -98,7 +98,7 @@ class Dataset:
         """
         table = self._table
         for step in transforms:
-            table = Mapped(table, step if isinstance(step, Transform) else Function(step))
+            table = Mapped(table, step if isinstance(step, Step) else Function(step))
         return Dataset(table)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline.core.batches import resolved
+from feedline.core.deferred import resolved
 from feedline.core.errors import ArgumentError, DataError, RowError
 from feedline.core.options import one_of
 from feedline.core.spans import Spans

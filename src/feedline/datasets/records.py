@@ -23,6 +23,9 @@ class RecordTable(Table):
     def __init__(self, files: RecordFiles, fields: Fields) -> None:
         self.files, self.fields = files, fields
         self._schema = Schema(fields)
+        self.known_columns = all(
+            type(f).__module__.startswith("feedline.") for f in fields.values()
+        )
         self._wants_offsets = False  # Learnt when a field first asks, since they cost extra.
 
     def __len__(self) -> int:

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from feedline.core.batches import cut, resolved
-from feedline.core.errors import ArgumentError, DataError, RowError
+from feedline.core.batches import cut
+from feedline.core.deferred import resolved
+from feedline.core.errors import ArgumentError, DataError, RowError, renumbering
 from feedline.core.layout import Layout
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
@@ -24,6 +25,8 @@ class Table(ABC):
     """Rows that are decoded on demand. A view is a table that rewrites requests for another."""
 
     fields: Fields
+    known_columns = False
+    """Whether the columns are sure to be those of `fields`, masks of padding aside."""
     transforms = 0
     """How many transforms a row has passed, which keeps the next one's draws apart from theirs."""
 
@@ -66,7 +69,10 @@ def decode(table: Table, request: Request, job: Job | None = None) -> list[Batch
     """Return the finished batches of `request`. With no job, they are read past any cache."""
     with table.locating_errors(request.rows):
         pieces = (job or table.prepare(request, Reader()))()
-        batches = batches_of([resolved(piece) for piece in pieces], request)
+        for i, start in enumerate(request.bounds[: len(pieces)]):
+            with renumbering(range(start, len(request))):
+                pieces[i] = resolved(pieces[i])
+    batches = batches_of(pieces, request)
     if not request.extras:
         return batches
     if not isinstance(batches[0], dict):

@@ -8,15 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from feedline.core.batches import join, map_columns
-from feedline.core.errors import ArgumentError
+from feedline.core.batches import interleave
+from feedline.core.errors import ArgumentError, renumbering
 from feedline.core.layout import Layout
-from feedline.core.ragged import offsets_of, owner_of, take
+from feedline.core.ragged import offsets_of, owner_of
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.table import Job, Table, batches_of
+from feedline.fields.roles import roles_of
 from feedline.tfrecord.reader import Reader
-from feedline.transforms.base import Function, Transform
+from feedline.transforms.base import Step, Transform
 from feedline.transforms.draws import Draws
 
 
@@ -26,6 +27,7 @@ class Selection(Table):
     def __init__(self, table: Table, rows: range | Ints) -> None:
         self._table, self._rows = table, rows
         self.fields, self.transforms = table.fields, table.transforms
+        self.known_columns = table.known_columns
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -51,8 +53,15 @@ class Selection(Table):
 class Mapped(Table):
     """The rows of a table after a transform or a user's function."""
 
-    def __init__(self, table: Table, step: Transform | Function) -> None:
-        self._table, self._step = table, step
+    def __init__(self, table: Table, step: Step) -> None:
+        self._table, self._step, self._roles = table, step, roles_of(table.fields)
+        self.known_columns = table.known_columns and isinstance(step, Transform)
+        if (
+            isinstance(step, Transform)
+            and self.known_columns
+            and not any(name.startswith("_") for name in step.on or ())
+        ):
+            step.targets(self._roles, self._roles)  # Refuse a wrong `on` now.
         self.fields, self.transforms = table.fields, table.transforms + 1
 
     def __len__(self) -> int:
@@ -71,17 +80,14 @@ class Mapped(Table):
         return self._table.describe(row)
 
     def _apply(self, job: Job, request: Request) -> list[Batch]:
-        step, salt, pieces = self._step, self.transforms, job()
-        if isinstance(step, Function):  # It may look across rows, so it sees true batches.
-            pieces = batches_of(pieces, request)
+        pieces = batches_of(job(), request) if self._step.per_batch else job()
         bounds = request.bounds if len(pieces) > 1 else [0, len(request)]
-        keys = (request.keys[start:stop] for start, stop in itertools.pairwise(bounds))
-        return [
-            step(piece, own, salt)
-            if isinstance(step, Function)
-            else step.apply(piece, self.fields, Draws(own, salt))
-            for piece, own in zip(pieces, keys, strict=True)
-        ]
+        changed = []
+        for piece, (start, stop) in zip(pieces, itertools.pairwise(bounds), strict=True):
+            with renumbering(range(start, len(request))):
+                draws = Draws(request.keys[start:stop], self.transforms)
+                changed.append(self._step(piece, self._roles, draws))
+        return changed
 
 
 class Concatenation(Table):
@@ -132,7 +138,7 @@ def _merge(parts: list[tuple[Table, Request, Ints, Job]], request: Request) -> l
             results.append(job())
     if all(len(pieces) == 1 for pieces in results):
         return [
-            _interleave([(pieces[0], part[2]) for pieces, part in zip(results, parts, strict=True)])
+            interleave([(pieces[0], part[2]) for pieces, part in zip(results, parts, strict=True)])
         ]
     shares: list[list[tuple[Batch, Ints]]] = [[] for _ in request.bounds[1:]]
     for pieces, (_, part, which, _) in zip(results, parts, strict=True):
@@ -140,14 +146,7 @@ def _merge(parts: list[tuple[Table, Request, Ints, Job]], request: Request) -> l
             batches_of(pieces, part), np.split(which, part.bounds[1:-1]), strict=True
         ):
             shares[owner_of(mine[0], np.array(request.bounds))].append((piece, mine))
-    return list(map(_interleave, shares))
-
-
-def _interleave(shares: list[tuple[Batch, Ints]]) -> Batch:
-    """Return one batch from pieces of it, each with the positions of its rows."""
-    pieces, positions = zip(*shares, strict=True)
-    order = np.argsort(np.concatenate(positions), kind="stable")
-    return map_columns(lambda *columns: take(join(*columns), order), *pieces)
+    return list(map(interleave, shares))
 
 
 def _digest(*parts: str | Ints) -> str:

@@ -10,7 +10,7 @@ from feedline.core.errors import ArgumentError, RowError
 from feedline.core.options import call_text
 from feedline.core.ragged import RaggedArray
 from feedline.core.spans import Spans
-from feedline.core.types import Array
+from feedline.core.types import Array, Flags
 from feedline.fields.base import Columns, KeySpec
 from feedline.fields.dtypes import constant, declared_dtype, dtype_name, stored_type, values_as
 from feedline.fields.shapes import Shape, ShapeLike
@@ -67,6 +67,9 @@ class Fixed:
         filled[~present] = self.default.reshape(-1)
         filled[present] = values.reshape(np.count_nonzero(present), count)
         return filled.reshape(parsed.rows, *shape)
+
+    def has_values(self, parsed: Columns) -> Flags:
+        return (parsed.stored(self._spec).counts > 0) | (self.default is not None)
 
     def _problem(self, key: str, count: int, shape: tuple[int, ...]) -> str:
         ragged = f'Ragged("{dtype_name(self.dtype)}")'

@@ -66,6 +66,16 @@ class Columns:
         """Return which rows have the key, even with an empty list."""
         return self.stored(spec).counts >= 0
 
+    def select(self, rows: Ints) -> "Columns":
+        """Return the same keys in some of the rows."""
+        records = self.records
+        if len(records.ids) == self.rows:  # Otherwise the rows are steps, which have no record.
+            locate = records.locate
+            records = Records(
+                records.payloads[rows], records.ids[rows], locate and (lambda: locate()[rows])
+            )
+        return Columns(self.name, records, len(rows), lambda spec: self.stored(spec)[rows])
+
     def key(self, spec: KeySpec) -> str:
         """Return the stored key that `spec` stands for."""
         return self.name if spec.key is None else spec.key

@@ -42,7 +42,7 @@ class Schema:
             stored = functools.partial(self._stored, parsed, name)
             column = field.build(Columns(name, records, rows, stored))
             if isinstance(column, dict):
-                parts = {_joined(name, part): value for part, value in column.items()}
+                parts = {column_name(name, part): value for part, value in column.items()}
                 if clash := parts.keys() & (batch.keys() | self.fields.keys() - {name}):
                     raise ArgumentError(f"Two fields give the column {min(clash)!r}. Rename one.")
                 batch |= parts
@@ -72,7 +72,7 @@ def flatten(fields: Mapping[str, object]) -> dict[str, Field | str]:
         if not isinstance(name, str):
             raise ArgumentError(f"A field's name must be a string, not {name!r}.")
         if isinstance(field, Mapping):
-            entries = flatten({_joined(name, inner): value for inner, value in field.items()})
+            entries = flatten({column_name(name, inner): value for inner, value in field.items()})
         elif isinstance(field, str | Field) and not isinstance(field, type):
             entries = {name: field}
         else:
@@ -86,5 +86,6 @@ def flatten(fields: Mapping[str, object]) -> dict[str, Field | str]:
     return flat
 
 
-def _joined(name: str, part: str) -> str:
+def column_name(name: str, part: str) -> str:
+    """Return the name of a part of a field."""
     return f"{name}/{part}" if part else name

@@ -42,13 +42,13 @@ class Shape:
             KeySpec(size, "int64", shared=True) for size in self.sizes if isinstance(size, str)
         )
 
-    def per_row(self, parsed: Columns, counts: Ints) -> Ints:
+    def per_row(self, parsed: Columns, counts: Ints | None = None) -> Ints:
         """Return `[rows, axes]` for rows that hold `counts` values. It does not check those."""
         axes = [_axes(parsed, size) for size in self.sizes]
         shapes = np.concatenate([np.empty((len(parsed), 0), np.int64), *axes], axis=1)
         if shapes.shape[1] > _MOST_AXES:
             raise RowError(0, f"the shape {self} has {shapes.shape[1]} axes. Check its keys.")
-        if -1 in self.sizes:
+        if -1 in self.sizes and counts is not None:
             free = sum(part.shape[1] for part in axes[: self.sizes.index(-1)])
             shapes[:, free] = counts.clip(0) // (-shapes.prod(axis=1)).clip(1)
         return shapes

@@ -19,14 +19,21 @@ from feedline.fields.shapes import Shape, ShapeLike
 class Sparse:
     """Values at stored indices, as a `SparseArray` of `[B, size]`, sorted by index.
 
-    With several index keys and as many sizes, it is `[B, *size]`. Repeated indices are kept.
+    With several index keys and as many sizes, it is `[B, *size]`. Repeated indices are kept,
+    and `sort=False` keeps the stored order.
     """
 
     def __init__(
-        self, dtype: DTypeLike, size: ShapeLike, *, index_key: str | Sequence[str], value_key: str
+        self,
+        dtype: DTypeLike,
+        size: ShapeLike,
+        *,
+        index_key: str | Sequence[str],
+        value_key: str,
+        sort: bool = True,
     ) -> None:
         self.dtype, self.size = declared_dtype(dtype), Shape(size)
-        self.index_key, self.value_key = index_key, value_key
+        self.index_key, self.value_key, self.sort = index_key, value_key, sort
         keys: Any = index_key if isinstance(index_key, list | tuple) else [index_key]
         self._indices = [KeySpec(key, "int64") for key in keys]
         self._values = KeySpec(value_key, stored_type(self.dtype))
@@ -37,7 +44,9 @@ class Sparse:
 
     def __repr__(self) -> str:
         keys = {"index_key": self.index_key, "value_key": self.value_key}
-        return call_text(self, dtype_name(self.dtype), self.size, **keys)
+        return call_text(
+            self, dtype_name(self.dtype), self.size, **keys, sort=None if self.sort else False
+        )
 
     def needs(self) -> tuple[KeySpec, ...]:
         return (*self._indices, self._values, *self.size.needs())
@@ -66,7 +75,7 @@ class Sparse:
                 f"the index {indices[outside, 1:].tolist()} of key {self.index_key!r} lies outside "
                 f"the size {list(shape)}. Declare a larger size.",
             )
-        if not in_order:
+        if self.sort and not in_order:
             order = np.lexsort(indices.T[::-1])
             indices, values = indices[order], values[order]
         return SparseArray(indices, values, (parsed.rows, *shape))

@@ -9,6 +9,7 @@ from feedline.core.options import call_text, one_of
 from feedline.core.ragged import RaggedArray, as_steps_of_rows, offsets_of, runs
 from feedline.core.types import Column, Ints
 from feedline.fields.base import Columns, Field, KeySpec, check_field
+from feedline.fields.roles import Role, parts_of
 from feedline.protos.example import ABSENT
 from feedline.protos.stored import Stored
 
@@ -40,6 +41,9 @@ class Steps:
 
     def __repr__(self) -> str:
         return call_text(self, self.field, required=self.required or None, listed=self.listed)
+
+    def parts(self) -> dict[str, Role]:
+        return {part: replace(role, timed=True) for part, role in parts_of(self.field).items()}
 
     def needs(self) -> tuple[KeySpec, ...]:
         return tuple(source for sources in self._sources.values() for source in sources)

@@ -34,6 +34,8 @@ class Stored:
 
     def __getitem__(self, rows: Ints) -> "Stored":
         counts = self.counts[rows]
+        if self.values is None:
+            return Stored.of(None, counts)
         return Stored.of(self.values[runs(self.offsets()[rows], counts.clip(0))], counts)
 
     def offsets(self) -> Ints:

@@ -2,25 +2,95 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import ClassVar, TypeAlias
 
-from feedline.core.batches import columns_of, resolved
+from feedline.core.batches import columns_of
+from feedline.core.deferred import resolved
 from feedline.core.errors import ArgumentError
-from feedline.core.types import Batch, Ints
-from feedline.fields.base import Fields
+from feedline.core.types import Batch
+from feedline.fields.roles import Role
 from feedline.transforms.draws import Draws
 
+Roles: TypeAlias = Mapping[str, Role]
+On: TypeAlias = str | Sequence[str] | None
 
-class Transform(ABC):
-    """A change to each row on its own, so that it may be given several batches as one."""
+
+class Step(ABC):
+    """Anything that changes a batch and keeps its rows."""
+
+    per_batch = False
+    """Whether it looks across rows. Otherwise it may be given several batches as one."""
 
     @abstractmethod
-    def apply(self, batch: Batch, fields: Fields, draws: Draws) -> Batch:
-        """Return the changed batch. `fields` are those of the dataset."""
+    def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
+        """Return the changed batch. `roles` are those of the dataset's fields."""
 
 
-class Function:
+class Transform(Step):
+    """A built-in change to the columns that `on` names, or by default to some kinds of column."""
+
+    default_kinds: ClassVar[tuple[str, ...]] = ("image",)
+
+    def __init__(self, on: On) -> None:
+        self.on = [on] if isinstance(on, str) else on
+        if self.on is not None and not (
+            isinstance(self.on, list | tuple)
+            and self.on
+            and all(isinstance(n, str) for n in self.on)
+        ):
+            raise ArgumentError(f"on must be the name of a field or a list of them, not {on!r}.")
+
+    def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
+        if not isinstance(batch, dict):
+            raise ArgumentError(f"{type(self).__name__} needs batches that are dicts of columns.")
+        return batch | self.changes(batch, self.targets(batch, roles), draws)
+
+    @abstractmethod
+    def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        """Return the columns that are new or changed."""
+
+    def targets(self, columns: Collection[str], roles: Roles) -> dict[str, Role]:
+        """Return the columns to act on, with their roles."""
+        present = {name: roles.get(name) or Role(field=name) for name in columns}
+        if self.on is None:
+            fields = self.default_fields(present)
+            return {name: role for name, role in present.items() if role.field in fields}
+        targets = {}
+        for wanted in self.on:
+            field = present[wanted].field if wanted in present and self.whole_fields else wanted
+            found = {n: role for n, role in present.items() if wanted == n or field == role.field}
+            if not found:
+                raise ArgumentError(
+                    f"{type(self).__name__} is on {wanted!r}, but the columns are {list(present)}."
+                )
+            targets |= found
+        return targets
+
+    whole_fields = False
+    """Whether naming one column of a field takes in the others, so that they stay aligned."""
+
+    def default_fields(self, present: Roles) -> Collection[str]:
+        """Return the fields to act on when `on` is left out."""
+        found = [r for r in present.values() if r.kind in self.default_kinds]
+        images = [role.field for role in found if role.kind == "image"]
+        if len(images) > 1:
+            raise ArgumentError(
+                f"There are several images, so {type(self).__name__} needs on=. Name one of "
+                f"{images}, or list those that share a draw, with any masks and boxes."
+            )
+        if not found:
+            raise ArgumentError(
+                f"{type(self).__name__} finds no {self.default_kinds[0]} field. Name the column "
+                f"with on=, one of {list(present)}."
+            )
+        return {role.field for role in found}
+
+
+class Function(Step):
     """A user's function of a whole batch."""
+
+    per_batch = True
 
     def __init__(self, function: Callable[..., Batch]) -> None:
         if not callable(function) or isinstance(function, type):
@@ -33,17 +103,16 @@ class Function:
         except ValueError:  # A built-in function with no signature.
             self._draws = False
 
-    def __call__(self, batch: Batch, keys: Ints, salt: int) -> Batch:
-        draws = {"rng": Draws(keys, salt)} if self._draws else {}
-        result = self._function(resolved(batch), **draws)
+    def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
+        result = self._function(resolved(batch), **({"rng": draws} if self._draws else {}))
         for column in columns_of(result):
             scalar = isinstance(column, str | bytes) or getattr(column, "ndim", 1) == 0
             rows = len(column) if hasattr(column, "__len__") and not scalar else None
-            if rows != len(keys):
+            if rows != len(draws):
                 name = getattr(self._function, "__name__", self._function)
                 found = f"{column!r:.80}" if rows is None else f"a column of {rows} rows"
                 raise ArgumentError(
-                    f"The function {name} was given {len(keys)} rows and returned {found}. It must "
-                    "return a dict of columns that each have as many rows as it was given."
+                    f"The function {name} was given {len(draws)} rows and returned {found}. It "
+                    "must return a dict of columns that each have as many rows as it was given."
                 )
         return result

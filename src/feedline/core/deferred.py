@@ -1,0 +1,53 @@
+"""Columns whose costly work waits until their values are needed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+from feedline.core.ragged import RaggedArray, as_steps_of_rows
+from feedline.core.types import Batch, Column, Flags, Ints
+
+
+class Deferred(ABC):
+    """A column that can be cut and joined before it is computed, so that less of it is."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Any) -> "Deferred":
+        """Return the rows in a slice or an array, still deferred."""
+
+    @abstractmethod
+    def size_in_memory(self) -> int:
+        """Return the bytes that it holds now."""
+
+    @abstractmethod
+    def resolve(self) -> Column:
+        """Do the work."""
+
+    def followed_by(self, others: Sequence[Column]) -> Self | None:
+        """Return this column and `others` end to end, or None if that takes resolving them."""
+        return None
+
+    def padded(self, rows: Ints, real: Flags, fill: Any) -> Self | None:
+        """Return `self[rows]` with `fill` where `real` is false, or None likewise."""
+        return None
+
+
+def resolved(item: Batch) -> Batch:
+    """Return a column, or a dict of columns, with all deferred work done."""
+    if isinstance(item, dict):
+        if any(map(is_deferred, item.values())):
+            return {name: resolved(column) for name, column in item.items()}
+    elif isinstance(item, RaggedArray) and is_deferred(item):
+        with as_steps_of_rows(item.offsets):
+            return item.with_values(resolved(item.values))
+    return item.resolve() if isinstance(item, Deferred) else item
+
+
+def is_deferred(column: Column) -> bool:
+    """Return whether any work on `column` is still to do."""
+    while type(column) is RaggedArray:
+        column = column.values
+    return Deferred in type(column).__mro__  # Several times as quick as isinstance on an ABC.

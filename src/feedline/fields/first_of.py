@@ -1,0 +1,54 @@
+"""The field that chooses among others, record by record."""
+
+import numpy as np
+
+from feedline.core.batches import interleave
+from feedline.core.errors import ArgumentError, renumbering
+from feedline.core.options import call_text
+from feedline.core.types import Column, Flags
+from feedline.fields.base import Columns, Field, KeySpec, check_field
+from feedline.fields.roles import Role, parts_of
+
+
+class FirstOf:
+    """In each record, the first of `fields` that has any values, or else the last.
+
+    A default counts as a value. The fields must give the same kind of column.
+    """
+
+    def __init__(self, *fields: Field) -> None:
+        self.fields = [check_field("FirstOf", field) for field in fields]
+        if not fields:
+            raise ArgumentError("FirstOf needs at least one field.")
+
+    def __repr__(self) -> str:
+        return call_text(self, *self.fields)
+
+    def parts(self) -> dict[str, Role]:
+        return parts_of(self.fields[0])
+
+    def needs(self) -> tuple[KeySpec, ...]:
+        return tuple(spec for field in self.fields for spec in field.needs())
+
+    def has_values(self, parsed: Columns) -> Flags:
+        return np.any([has_values(field, parsed) for field in self.fields], axis=0)
+
+    def build(self, parsed: Columns) -> Column:
+        shares, left = [], np.arange(parsed.rows)
+        for number, field in enumerate(self.fields, 1):
+            taken = has_values(field, parsed)[left] | (number == len(self.fields))
+            rows, left = left[taken], left[~taken]
+            if len(rows) == parsed.rows:
+                return field.build(parsed)
+            if len(rows):
+                with renumbering(rows):
+                    shares.append(({parsed.name: field.build(parsed.select(rows))}, rows))
+        return interleave(shares)[parsed.name]
+
+
+def has_values(field: Field, parsed: Columns) -> Flags:
+    """Return the rows in which `field` has any values."""
+    if own := getattr(field, "has_values", None):
+        return own(parsed)  # type: ignore[no-any-return]
+    found = [parsed.stored(spec).counts > 0 for spec in field.needs() if not spec.shared]
+    return np.any(found, axis=0) if found else np.ones(parsed.rows, bool)

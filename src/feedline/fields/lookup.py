@@ -1,0 +1,74 @@
+"""The field that turns another's words into ids."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError
+from feedline.core.options import whole_number
+from feedline.core.ragged import RaggedArray
+from feedline.core.sparse import SparseArray
+from feedline.core.types import Column, Flags
+from feedline.fields.arrays import Fixed, Ragged
+from feedline.fields.base import Columns, Field, KeySpec, check_field
+from feedline.fields.first_of import has_values
+from feedline.fields.roles import Role, parts_of
+from feedline.fields.vocabulary import Vocabulary, VocabularyLike, entries_of
+from feedline.protos.stored import Stored
+
+
+class Lookup:
+    """`field`, with each of its bytes or integers replaced by an int64 id.
+
+    Args:
+        vocabulary: A list of words, whose ids are their positions; a dict; or the path of a file
+            with a word on each line, of `id:name` lines, or of a `.pbtxt` label map.
+        default: The id of any other word.
+        buckets: Gives other words so many ids after the largest, by TensorFlow's hash.
+    """
+
+    def __init__(
+        self, field: Field, vocabulary: VocabularyLike, *, default: int = -1, buckets: int = 0
+    ) -> None:
+        self.field = check_field("Lookup", field)
+        self.default = whole_number("default", default, least=-(1 << 63))
+        self.buckets = whole_number("buckets", buckets)
+        if parts_of(field).get("", Role("boxes")).kind != "other":
+            raise ArgumentError(f"Lookup needs a field of bytes or integers, not {field!r:.200}.")
+        self._vocabulary = Vocabulary(entries_of(vocabulary), self.default, self.buckets)
+        # The same field for ids, which lets words be looked up where they lie.
+        self._of_ids: Field | None = None
+        if type(field) is Ragged and field.dtype.hasobject:
+            self._of_ids = Ragged("int64", field.shape.sizes, key=field.key)
+        elif type(field) is Fixed and field.dtype.hasobject:
+            ids = None if field.default is None else self._vocabulary.ids(field.default)
+            self._of_ids = Fixed("int64", field.shape.sizes, default=ids, key=field.key)
+
+    def __repr__(self) -> str:
+        return f"Lookup({self.field!r}, <{len(self._vocabulary):,} words>)"
+
+    def parts(self) -> dict[str, Role]:
+        return parts_of(self.field)
+
+    def needs(self) -> tuple[KeySpec, ...]:
+        return self.field.needs()
+
+    def has_values(self, parsed: Columns) -> Flags:
+        return has_values(self.field, parsed)
+
+    def build(self, parsed: Columns) -> Column:
+        if self._of_ids is None:
+            return self._ids(self.field.build(parsed))
+
+        def stored(spec: KeySpec) -> Stored:
+            if spec.shared:
+                return parsed.stored(spec)
+            words = parsed.stored(self.field.needs()[0])
+            return replace(words, values=self._vocabulary.ids(words.values))
+
+        return self._of_ids.build(Columns(parsed.name, parsed.records, parsed.rows, stored))
+
+    def _ids(self, column: Column) -> Column:
+        if isinstance(column, RaggedArray | SparseArray):
+            return replace(column, values=self._ids(column.values))
+        return self._vocabulary.ids(np.asarray(column))

@@ -1,0 +1,265 @@
+"""Fields that read pictures: `Image` and `Mask`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedline.core.errors import ArgumentError, RowError, renumbering
+from feedline.core.options import call_text, one_of
+from feedline.core.ragged import RaggedArray
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Column, Flags, Ints
+from feedline.fields.arrays import Fixed, Raw, one_value
+from feedline.fields.base import Columns, KeySpec
+from feedline.fields.dtypes import declared_dtype, dtype_name
+from feedline.fields.roles import Role
+from feedline.fields.shapes import Shape, ShapeLike
+from feedline.images.headers import read_headers
+from feedline.images.pictures import Pictures, naming
+from feedline.images.pixels import PICTURE, UINT16, Pixels, type_of
+from feedline.images.portable import decode_frames
+
+_RAW_NAMES = (b"raw", b"RAW")
+
+
+class Image:
+    """A picture: JPEG, PNG, WebP, BMP or GIF, known by its content, or raw pixels.
+
+    A batch is `[B, H, W, C]` once `shape` or a transform fixes the size, and until then a list.
+
+    Args:
+        pixels: A `Raw` or `Fixed` field of shape `[H, W]` or `[H, W, C]`, to read instead of an
+            encoded picture. It keeps its channels.
+        channels: 1 for grey, 2 for grey and alpha, 3 for RGB, 4 for RGBA, or 0 for as stored.
+        shape: What each picture must be. It never resizes. `(H, W)` leaves a single channel out.
+        dtype: A type to cast to, without scaling. Only `"uint8"` cuts 16 bits to the high 8.
+        format_key: A key whose value `raw` or `RAW` says that the bytes are `shape` and `dtype`.
+        default_format: Stands in where that key is absent.
+        decode: `"fast"` allows JPEG's fast DCT, and decoding at a reduced size before a resize.
+        animated: Gives every frame of a GIF or WebP, as ragged steps, and not just the first.
+    """
+
+    _mask = False
+
+    def __init__(
+        self,
+        pixels: Raw | Fixed | None = None,
+        *,
+        key: str | None = None,
+        channels: int | None = None,
+        shape: ShapeLike | None = None,
+        dtype: DTypeLike | None = None,
+        format_key: str | None = None,
+        default_format: str | bytes | None = None,
+        decode: str = "exact",
+        animated: bool = False,
+    ) -> None:
+        self.pixels, self.key, self.format_key, self.animated = pixels, key, format_key, animated
+        self.shape = None if shape is None else Shape(shape)
+        self.dtype = None if dtype is None else declared_dtype(dtype).newbyteorder("=")
+        self.default_format = default_format
+        self.decode = one_of("decode", decode, ["exact", "fast"])
+        self.channels = one_of("channels", channels, [None, 0, 1, 2, 3, 4])
+        self._data = KeySpec(key, "bytes", 1)
+        self._format = KeySpec(format_key, "bytes", 1, shared=True) if format_key else None
+        self._raw_by_default = default_format in (*_RAW_NAMES, "raw", "RAW")
+        self._check()
+
+    def __repr__(self) -> str:
+        names = "key", "channels", "shape", "format_key", "default_format"
+        options = {name: getattr(self, name) for name in names}
+        options["dtype"] = self.dtype and dtype_name(self.dtype)
+        options |= {"decode": "fast" if self._fast else None, "animated": self.animated or None}
+        return call_text(self, *filter(None, [self.pixels]), **options)
+
+    def parts(self) -> dict[str, Role]:
+        return {"": Role("mask" if self._mask else "image", timed=self.animated)}
+
+    def needs(self) -> tuple[KeySpec, ...]:
+        sizes = self.shape.needs() if self.shape else ()
+        if self.pixels:
+            return (*map(self._keyed, self.pixels.needs()), *sizes)
+        return (self._data, *filter(None, [self._format]), *sizes)
+
+    def build(self, parsed: Columns) -> Column:
+        key = repr(parsed.key(self.needs()[0]))
+        pictures = (self._from_field if self.pixels else self._from_bytes)(parsed, key)
+        if self.shape:
+            self._check_shape(pictures, self.shape, parsed, key)
+        if self.animated:
+            return self._frames(pictures, key)
+        return pictures.convert(
+            channels=pictures.channels, dtype=self.dtype or pictures.dtype, fast=self._fast
+        )
+
+    @property
+    def _fast(self) -> bool:
+        return self.decode == "fast"
+
+    def _check(self) -> None:
+        if self.dtype and self.dtype.hasobject:
+            raise ArgumentError('A picture holds numbers. For its bytes, use Fixed("bytes").')
+        if not isinstance(self.pixels, Raw | Fixed | None):
+            raise ArgumentError(
+                f"pixels must be a Raw or Fixed field, not {self.pixels!r:.80}. To name the "
+                "stored key, use key=."
+            )
+        if self.pixels and (self.format_key or self.default_format or self.animated):
+            raise ArgumentError("With pixels=, there is no format or animation. Leave those out.")
+        if (self.format_key or self._raw_by_default) and self.animated:
+            raise ArgumentError("Raw pixels cannot be animated. Leave the format out.")
+        if self._raw_by_default and not self.shape:
+            raise ArgumentError("Raw pixels need a shape. Pass shape=(height, width, channels).")
+        for shape in filter(None, [self.shape, self.pixels and self.pixels.shape]):
+            if not shape.needs():
+                _check_axes(shape, len(shape.sizes))
+
+    def _keyed(self, spec: KeySpec) -> KeySpec:
+        return KeySpec(self.key, spec.dtype, spec.count) if spec.key is None else spec
+
+    def _from_field(self, parsed: Columns, key: str) -> Pictures:
+        field = self.pixels
+        assert field
+        inner = Columns(
+            self.key or parsed.name,
+            parsed.records,
+            parsed.rows,
+            lambda spec: parsed.stored(self._keyed(spec)),
+        )
+        if isinstance(field, Raw) and field.dtype.isnative:
+            spans = one_value(inner, field.needs()[0])
+            pixels, flat = _raw_pixels(spans, field.shape, field.dtype, inner, key)
+            shape = (self.shape and self.shape.static) or field.shape.static
+            known = {"size": shape[:2], "channels": math.prod(shape[2:])} if shape else {}
+            return Pictures.stored(
+                pixels, key, flat=flat, mask=self._mask, dtype=field.dtype, **known
+            )
+        if field.shape.static:
+            return Pictures.of(field.build(inner), key, mask=self._mask)
+        arrays = []
+        for row in np.arange(parsed.rows)[:, None]:
+            with renumbering(row):
+                arrays.append(field.build(inner.select(row))[0])
+        return Pictures.of(arrays, key, mask=self._mask)
+
+    def _from_bytes(self, parsed: Columns, key: str) -> Pictures:
+        spans, raw = one_value(parsed, self._data), self._raw_rows(parsed)
+        sizes = self.shape.sizes if self.shape else ()
+        channels = self.channels
+        if channels is None:
+            declared = sizes[2] if len(sizes) == 3 else None
+            channels = declared if declared in (1, 2, 3, 4) else 1 if self._mask else 3  # type: ignore[assignment]
+        assert channels is not None
+        flat = len(sizes) == 2 and channels == 1
+        if raw is None:
+            pixels = self._headers(spans, key)
+        else:
+            pixels = Pixels(np.empty(parsed.rows, PICTURE), spans.owner)
+            with renumbering(rows := np.flatnonzero(~raw)):
+                pixels.table[rows] = self._headers(spans[rows], key).table
+            with renumbering(rows := np.flatnonzero(raw)):
+                if not self.shape:
+                    raise RowError(0, f"key {key} holds raw pixels. Give its field a shape.")
+                dtype = self.dtype or np.dtype(np.uint8)
+                found, flat = _raw_pixels(spans[rows], self.shape, dtype, parsed.select(rows), key)
+                pixels.table[rows] = found.table
+            if len(rows) == parsed.rows:  # Raw pixels keep their channels.
+                channels = 0
+        size = self.shape.static[:2] if self.shape and self.shape.static else None
+        return Pictures.stored(
+            pixels, key, size=size, channels=channels, flat=flat, mask=self._mask
+        )
+
+    def _headers(self, spans: Spans, key: str) -> Pixels:
+        small = self.dtype is not None and self.dtype.itemsize == 1
+        with naming(key):
+            pixels = read_headers(spans, indices=self._mask, narrow=small and not self._mask)
+        if small and self._mask and len(rows := np.flatnonzero(pixels.table["type"] == UINT16)):
+            raise RowError(rows[0], f"key {key} holds 16-bit classes. Give a wider dtype.")
+        return pixels
+
+    def _raw_rows(self, parsed: Columns) -> Flags | None:
+        """Return which rows hold raw pixels, or None if none does."""
+        if not self._format:
+            return np.ones(parsed.rows, bool) if self._raw_by_default and parsed.rows else None
+        stored = parsed.stored(self._format)
+        raw = np.full(parsed.rows, self._raw_by_default)
+        if stored.most > 1 or (stored.least <= 0 and (stored.counts == 0).any()):
+            raise RowError(
+                int(np.argmax((stored.counts == 0) | (stored.counts > 1))),
+                f"key {self.format_key!r} must hold one format or be absent. Check format_key.",
+            )
+        if stored.most == 1:
+            raw[slice(None) if stored.least == 1 else stored.counts > 0] = stored.values.among(
+                _RAW_NAMES
+            )
+        return raw if raw.tobytes().count(1) else None
+
+    def _check_shape(self, pictures: Pictures, shape: Shape, parsed: Columns, key: str) -> None:
+        wanted = shape.per_row(parsed) if shape.needs() else np.array([shape.sizes], np.int64)
+        if (row := pictures.pixels.first_misfit(wanted, pictures.channels)) >= 0:
+            found = (
+                *pictures.sizes[row].tolist(),
+                pictures.channels or int(pictures.pixels.table[row]["channels"]),
+            )
+            raise RowError(
+                row,
+                f"key {key} holds a picture of shape {found}, but its field has the shape "
+                f"{tuple(wanted[row % len(wanted)].tolist())}. A shape only checks: to change the "
+                "size, leave it out and map Resize.",
+            )
+
+    def _frames(self, pictures: Pictures, key: str) -> RaggedArray:
+        with naming(key):
+            rows = enumerate(pictures.pixels.table)
+            clips = [decode_frames(picture, row, indices=self._mask) for row, picture in rows]
+        pixels = Pixels.of([frame for clip in clips for frame in clip])
+        frames = Pictures.stored(
+            pixels, key, size=pictures.size, flat=pictures.flat, mask=self._mask
+        )
+        converted = frames.convert(channels=pictures.channels, dtype=self.dtype)
+        return RaggedArray.from_lengths(converted, [len(clip) for clip in clips])
+
+
+class Mask(Image):
+    """A picture of class numbers, with `Image`'s options and one channel by default.
+
+    A palette's indices are kept, and resizing and rotating take the nearest pixel.
+    """
+
+    _mask = True
+
+
+def _raw_pixels(
+    spans: Spans, shape: Shape, dtype: np.dtype[Any], parsed: Columns, key: str
+) -> tuple[Pixels, bool]:
+    """Return the pictures whose memory `spans` are, and whether they have no channel axis."""
+    shapes: Ints = shape.per_row(parsed, spans.sizes // dtype.itemsize)
+    if len(spans):
+        _check_axes(shape, shapes.shape[1])
+    sizes: Array = shapes.prod(axis=1, dtype=float) * dtype.itemsize
+    if len(wrong := np.flatnonzero(spans.sizes != sizes)):
+        raise RowError(
+            wrong[0],
+            f"key {key} holds {spans.sizes[wrong[0]]} bytes, but raw {dtype} pixels of shape "
+            f"{tuple(shapes[wrong[0]].tolist())} take {sizes[wrong[0]]:.0f}. Check the dtype and "
+            "the shape.",
+        )
+    table = np.zeros(len(spans), PICTURE)
+    (table["address"], table["size"]), table["type"], table["channels"] = (
+        spans.table.T,
+        type_of(dtype),
+        1,
+    )
+    for name, sizes in zip(["height", "width", "channels"], shapes.T, strict=False):
+        table[name] = sizes
+    return Pixels(table, spans.owner), shapes.shape[1] == 2
+
+
+def _check_axes(shape: Shape, count: int) -> None:
+    if count not in (2, 3):
+        raise ArgumentError(
+            f"A picture's shape is (height, width) or (height, width, channels), not {shape}."
+        )

@@ -1,0 +1,36 @@
+"""What each column of a batch is, so that transforms know what to act on and how."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from feedline.fields.base import Field, Fields
+from feedline.fields.schema import column_name
+
+
+@dataclass(frozen=True)
+class Role:
+    """The meaning of one column."""
+
+    kind: Literal["image", "mask", "boxes", "keypoints", "other"] = "other"
+    timed: bool = False
+    """Whether the axis after the rows' is time."""
+    per_object: bool = False
+    """Whether the next axis is the objects of a `Boxes` field."""
+    mirror: tuple[int, ...] | None = None
+    """For keypoints, which one each becomes in a flip."""
+    field: str = ""
+
+
+def parts_of(field: Field) -> dict[str, Role]:
+    """Return the role of each part of a field. A single column is the part `""`."""
+    parts = getattr(field, "parts", None)
+    return parts() if parts else {"": Role()}
+
+
+def roles_of(fields: Fields) -> dict[str, Role]:
+    """Return the role of each column that `fields` give."""
+    return {
+        column_name(name, part): replace(role, field=name)
+        for name, field in fields.items()
+        for part, role in parts_of(field).items()
+    }

@@ -1,0 +1,119 @@
+"""A table from words, or from integers, to ids."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.errors import ArgumentError, DataError, printable
+from feedline.core.fingerprint import fingerprint
+from feedline.core.kernel import helper, kernel
+from feedline.core.native import array_at, c_function
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Ints
+from feedline.fields.label_files import read_vocabulary
+from feedline.storage.sources import PathLike
+
+VocabularyLike: TypeAlias = PathLike | Mapping[Any, int] | Iterable[Any]
+
+_compare = c_function("memcmp", "int32", "intp", "intp", "intp")
+
+
+class Vocabulary:
+    """Matching is exact, on bytes. An integer is looked up as its decimal digits."""
+
+    def __init__(self, entries: list[tuple[bytes, int]], default: int, buckets: int) -> None:
+        self._arguments = entries, default, buckets
+        self._words = Spans.of([word for word, _ in entries])
+        self._ids = np.array([number for _, number in entries], np.int64)
+        self._slots = np.full(4 << len(entries).bit_length(), -1, np.int32)
+        self._unknown = int(self._ids.max(initial=-1)) + 1 if buckets else default, buckets
+        _insert(self._words.table, self._slots)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary, self._arguments  # The table holds addresses.
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def ids(self, words: Spans | Array) -> Ints:
+        """Return the id of each word."""
+        if isinstance(words, np.ndarray):
+            flat, places = words.reshape(-1), slice(None)
+            if not words.dtype.hasobject:
+                flat, places = np.unique(flat, return_inverse=True)  # type: ignore[assignment]
+            return self.ids(Spans.of(list(map(_as_word, flat.tolist()))))[places].reshape(
+                words.shape
+            )
+        found = memory.empty(len(words), np.int64)
+        _look_up(words.table, self._words.table, self._slots, self._ids, *self._unknown, found)
+        return found
+
+
+def entries_of(vocabulary: VocabularyLike) -> list[tuple[bytes, int]]:
+    """Return the words and ids of a list, a dict or a file. A repeated word is an error."""
+    pairs: Iterable[tuple[Any, Any]]
+    if stored := isinstance(vocabulary, str | os.PathLike):
+        pairs = read_vocabulary(vocabulary)  # type: ignore[arg-type]
+    elif isinstance(vocabulary, Mapping):
+        pairs = vocabulary.items()
+    elif isinstance(vocabulary, Iterable) and not isinstance(vocabulary, bytes | set | frozenset):
+        pairs = ((word, number) for number, word in enumerate(vocabulary))
+    else:
+        raise ArgumentError(f"A vocabulary is a list, a dict or a path, not {vocabulary!r:.80}.")
+    entries: dict[bytes, int] = {}
+    for word, number in pairs:
+        if not isinstance(number, int | np.integer) or not -(1 << 63) <= number < 1 << 63:
+            raise ArgumentError(
+                f"A vocabulary maps words to int64 ids, not {word!r} to {number!r}."
+            )
+        if (key := _as_word(word)) in entries:
+            raise (DataError if stored else ArgumentError)(
+                f"{printable(vocabulary) if stored else 'The vocabulary'} has {word!r:.80} twice, "
+                f"with the ids {entries[key]} and {number}. Rename or remove one."
+            )
+        entries[key] = int(number)
+    return list(entries.items())
+
+
+def _as_word(word: Any) -> bytes:
+    if isinstance(word, int | np.integer):
+        return b"%d" % word
+    if not isinstance(word, str | bytes):
+        raise ArgumentError(f"A vocabulary holds text or integers, not {word!r:.80}.")
+    return word.encode(errors="surrogateescape") if isinstance(word, str) else word
+
+
+@helper
+def _hash(table: Ints, i: int) -> int:
+    return fingerprint(array_at(table[i, 0], table[i, 1], np.uint8))
+
+
+@kernel
+def _insert(words: Ints, slots: Array) -> None:
+    for i in range(len(words)):
+        place = _hash(words, i)
+        while slots[place & (len(slots) - 1)] >= 0:
+            place += 1
+        slots[place & (len(slots) - 1)] = i
+
+
+@kernel
+def _look_up(
+    asked: Ints, words: Ints, slots: Array, ids: Ints, unknown: int, buckets: int, found: Ints
+) -> None:
+    for i in range(len(asked)):
+        place = hashed = _hash(asked, i)
+        while True:
+            k, size = slots[place & (len(slots) - 1)], asked[i, 1]
+            if k < 0 or (words[k, 1] == size and _compare(words[k, 0], asked[i, 0], size) == 0):
+                break
+            place += 1
+        if k >= 0:
+            found[i] = ids[k]
+        else:
+            found[i] = unknown + (
+                np.int64(np.uint64(hashed) % np.uint64(buckets)) if buckets else 0
+            )

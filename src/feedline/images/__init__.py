@@ -1,0 +1,1 @@
+"""Pictures: their headers and codecs, and the geometry by which they are resampled."""

@@ -1,0 +1,295 @@
+"""Decoding just the pixels that a geometry needs, and resampling them: one kernel call a batch."""
+
+import functools
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.errors import RowError
+from feedline.core.kernel import brief_kernel, helper, kernel
+from feedline.core.native import array_at, call
+from feedline.core.options import MIB
+from feedline.core.spans import Spans
+from feedline.core.types import Array, Bytes, Struct
+from feedline.images import portable
+from feedline.images.geometry import ANTIALIAS, HALF_PIXEL, find_taps, most_taps, whole
+from feedline.images.guard import MESSAGE_CODE
+from feedline.images.headers import DAMAGED, problem, read_headers
+from feedline.images.jpeg import decode_jpeg, jpeg_room
+from feedline.images.libraries import NO_CODECS, find_codecs, jpeg_messages
+from feedline.images.pixels import (
+    BLANK,
+    FLOAT32,
+    JPEG,
+    KERNEL_TYPES,
+    PICTURE,
+    PNG,
+    RAW,
+    UINT8,
+    UINT16,
+    WEBP,
+    Pixels,
+    type_of,
+)
+from feedline.images.png import decode_png, png_room
+from feedline.images.resample import (
+    BETWEEN_TWO,
+    NEAREST,
+    WEIGHTED,
+    copy_rows,
+    floats_needed,
+    resample,
+)
+
+_SCRATCH = 4 * MIB
+_UNUSUAL = -100
+
+
+@dataclass(frozen=True)
+class Render:
+    """The stage that turns pictures and their geometry into new pixels."""
+
+    channels: int = 0
+    """0 keeps those of each picture,"""
+    dtype: np.dtype[Any] | None = None
+    """and None its type."""
+    mode: int | None = None
+    """None if nothing is resized."""
+    mask: bool = False
+    fast: bool = False
+
+    def __call__(self, pixels: Pixels, geometry: Array) -> Pixels:
+        shapes, type_ = np.empty(len(pixels), PICTURE), type_of(self.dtype) if self.dtype else 0
+        only_moved, encoded = _shape_targets(pixels.table, geometry, self.channels, type_, shapes)
+        codecs = _codecs() if encoded else NO_CODECS
+        if type_ in (0, *KERNEL_TYPES) or (only_moved and self._nearest):
+            return self._draw(pixels, geometry, Pixels.allocate(shapes), codecs)
+        floats = self._draw(pixels, geometry, Pixels.allocate(shapes, FLOAT32), codecs)
+        result, values = Pixels.allocate(shapes), floats.owner.view(np.float32)
+        assert self.dtype
+        with np.errstate(invalid="ignore", over="ignore"):  # Blank pictures hold anything.
+            if self.dtype.kind != "f":
+                limits = np.iinfo("u1" if self.dtype.kind == "b" else self.dtype)
+                values = np.floor(values + 0.5).clip(limits.min, limits.max)
+            result.owner.view(self.dtype)[:] = values
+        return result
+
+    @property
+    def _nearest(self) -> bool:
+        return self.mask or self.mode is None
+
+    def _draw(self, pixels: Pixels, geometry: Array, targets: Pixels, codecs: Array) -> Pixels:
+        mode = HALF_PIXEL if self.mode is None else self.mode
+        options = mode, self._nearest, self.mask, self.fast
+        row, scratch = 0, memory.empty(_SCRATCH)
+        while row < len(pixels):
+            row, status = _render(
+                codecs,
+                pixels.table,
+                geometry,
+                targets.table,
+                row,
+                options,
+                scratch,
+            )
+            if status > 0:
+                scratch = memory.empty(status + status // 2)
+            elif status == DAMAGED:
+                picture = pixels.table[row]
+                detail = jpeg_messages()[scratch[MESSAGE_CODE]] if picture["format"] == JPEG else ""
+                raise RowError(row, problem(picture, DAMAGED, detail))
+            elif status == _UNUSUAL:
+                target = Pixels(targets.table[row : row + 1], targets.owner)
+                decoded = self._decode_one(pixels.table[row], row, target.table[0]["channels"])
+                row += len(self._draw(decoded, geometry[row : row + 1], target, NO_CODECS))
+        return targets
+
+    def _decode_one(self, picture: Struct, row: int, channels: int) -> Pixels:
+        array = portable.decode_picture(picture, row, indices=self.mask, grey=channels == 1)
+        if self.mask and channels == 1 and array.shape[2] >= 3:
+            if (array[..., :3] != array[..., :1]).any():
+                raise RowError(
+                    row, "holds a colour picture, and not class numbers. Pass channels=3."
+                )
+            array = array[..., :1]
+        if type_of(array.dtype) not in KERNEL_TYPES:
+            array = array.astype(np.float32)
+        return Pixels.of(array[None])
+
+
+def _codecs() -> Array:
+    return NO_CODECS if os.environ.get("FEEDLINE_PORTABLE_CODECS") else _tested_codecs()
+
+
+@functools.cache
+def _tested_codecs() -> Array:
+    """Return the C functions, if they give the pixels of the public calls."""
+    import imagecodecs
+
+    codecs = find_codecs()
+    if codecs is not NO_CODECS:
+        picture = np.arange(24 * 40 * 3).astype(np.uint8).reshape(24, 40, 3)
+        encoders = imagecodecs.jpeg8_encode, imagecodecs.png_encode, imagecodecs.webp_encode
+        encoded = Spans.of([bytes(encode(picture)) for encode in encoders])
+        pixels, geometry = (
+            read_headers(encoded, indices=False, narrow=False),
+            whole(np.array([[24, 40]] * 3)),
+        )
+        try:
+            ours, theirs = (
+                Render()._draw(pixels, geometry, Pixels.allocate(pixels.table), functions).owner
+                for functions in (codecs, NO_CODECS)
+            )
+            if np.array_equal(ours, theirs):
+                return codecs
+        except RowError:
+            pass
+    logging.getLogger("feedline").warning(
+        "feedline cannot call the codecs inside imagecodecs %s directly, so pictures decode more "
+        "slowly. Its wheels for Linux and macOS allow that.",
+        imagecodecs.__version__,
+    )
+    return NO_CODECS
+
+
+@brief_kernel
+def _shape_targets(
+    table: Array, geometry: Array, channels: int, type_: int, targets: Array
+) -> tuple[bool, bool]:
+    """Shape the results. Returns whether all keep their channels and type, and any is encoded."""
+    same, encoded = True, False
+    for i in range(len(table)):
+        targets[i] = table[i]
+        target = targets[i]
+        target["height"], target["width"] = geometry[i, 0]["count"], geometry[i, 1]["count"]
+        target["channels"], target["type"] = channels or target["channels"], type_ or target["type"]
+        same &= target["channels"] == table[i]["channels"] and target["type"] == table[i]["type"]
+        encoded |= table[i]["format"] > BLANK
+    return same, encoded
+
+
+@kernel
+def _render(
+    functions: Array,
+    table: Array,
+    geometry: Array,
+    targets: Array,
+    first: int,
+    options: tuple[int, bool, bool, bool],
+    scratch: Bytes,
+) -> tuple[int, int]:
+    """Draw from row `first` on. Returns the row where it stopped, and a fault or the scratch needed."""
+    codecs, inflater = functions[0], 0
+    if codecs["usable"]:
+        inflater = call(codecs["libdeflate_alloc_decompressor"], 0, 0, 0, 0, 0, 0)
+    row, status = first, 0
+    while row < len(table) and status == 0:
+        picture, target = table[row], targets[row]
+        if picture["format"] == BLANK or target["size"] == 0:
+            status = 0
+        elif _is_unusual(picture, target, inflater != 0, options):
+            status = _UNUSUAL
+        else:
+            status = _draw(codecs, inflater, picture, geometry[row], target, options, scratch)
+        row += status == 0
+    if inflater:
+        call(codecs["libdeflate_free_decompressor"], inflater, 0, 0, 0, 0, 0)
+    return row, status
+
+
+@helper
+def _is_unusual(
+    picture: Struct, target: Struct, can_decode: bool, options: tuple[int, bool, bool, bool]
+) -> bool:
+    _, nearest, mask, _ = options
+    if mask and picture["channels"] >= 3 > target["channels"]:
+        return True
+    if picture["format"] != RAW:
+        return bool(picture["unusual"] or not can_decode)
+    moved = (
+        nearest and picture["type"] == target["type"] and picture["channels"] == target["channels"]
+    )
+    return not (moved or picture["type"] in (UINT8, UINT16, FLOAT32))
+
+
+@helper
+def _draw(
+    codecs: Struct,
+    inflater: int,
+    picture: Struct,
+    axes: Array,
+    target: Struct,
+    options: tuple[int, bool, bool, bool],
+    scratch: Bytes,
+) -> int:
+    """Draw one picture. Returns 0, a fault, or the scratch bytes that it needs."""
+    mode, nearest, mask, fast = options
+    y, x, format_ = axes[0], axes[1], picture["format"]
+    shrink, spare = 1, min(y["extent"] / y["full"], x["extent"] / x["full"])
+    while fast and format_ == JPEG and not nearest and 2 * shrink <= min(spare, 8):
+        shrink *= 2
+
+    # The scratch holds what the decoder needs, then the taps, and then rows of floats.
+    rows, columns, room = y["size"] // shrink + 2, x["size"] // shrink + 2, 0
+    if format_ != RAW:
+        room = jpeg_room(rows, columns) if format_ == JPEG else png_room(picture)
+    tall, wide = most_taps(y, mode, shrink), most_taps(x, mode, shrink)
+    channels = picture["channels"] * (picture["type"] & 0xFF)
+    floats = floats_needed(columns, channels, target, tall)
+    used = (room + 63) & -64
+    need = used + 4 * (y["count"] * (2 + tall) + x["count"] * (2 + wide) + floats)
+    if need > len(scratch):
+        return int(need)
+    down, address = _new_taps(np.int64(scratch.ctypes.data) + used, y["count"], tall)
+    across, address = _new_taps(address, x["count"], wide)
+    top, bottom = find_taps(y, mode, nearest, shrink, down[0], down[1])
+    left, right = find_taps(x, mode, nearest, shrink, across[0], across[1])
+
+    channels, type_ = np.int64(picture["channels"]), np.int64(picture["type"])
+    if format_ == JPEG:
+        channels, part = 1 if target["channels"] == 1 else channels, (top, left, bottom, right)
+        first, stride = decode_jpeg(codecs, picture, part, channels, shrink, fast, scratch[:room])
+    else:
+        first, stride = _decode_whole(codecs, inflater, picture, bottom, mask, scratch[:room])
+        first += (top * stride + left * channels * (type_ & 0xFF)) * (first != 0)
+    if first == 0:
+        return DAMAGED
+
+    source = first, stride, top, left, right - left, channels, type_
+    plain = y["extent"] == y["full"] and x["extent"] == x["full"] and x["mirror"] == x["reverse"]
+    if plain and nearest and channels == target["channels"] and type_ == target["type"]:
+        copy_rows(source, target)
+    else:
+        kind = NEAREST if nearest else WEIGHTED if mode == ANTIALIAS else BETWEEN_TWO
+        resample(source, down, across, kind, target, array_at(address, floats, np.float32))
+    return 0
+
+
+@helper
+def _new_taps(address: int, count: int, most: int) -> tuple[Any, int]:
+    taps = array_at(address, 2 * count, np.int32)
+    weights = array_at(address + 8 * count, count * most, np.float32)
+    return (taps, weights, most), address + 4 * count * (2 + most)
+
+
+@helper
+def _decode_whole(
+    codecs: Struct, inflater: int, picture: Struct, bottom: int, mask: bool, scratch: Bytes
+) -> tuple[int, int]:
+    """Return the address of a picture's pixels, or 0, and the bytes between rows."""
+    stride = np.int64(picture["width"]) * picture["channels"] * (picture["type"] & 0xFF)
+    if picture["format"] == PNG:
+        return decode_png(codecs, inflater, picture, bottom, mask, scratch)
+    if picture["format"] == WEBP:
+        decode = (
+            codecs["WebPDecodeRGBInto"]
+            if picture["channels"] == 3
+            else codecs["WebPDecodeRGBAInto"]
+        )
+        out, size = scratch.ctypes.data, stride * picture["height"]
+        return call(decode, picture["address"], picture["size"], out, size, stride, 0), stride
+    return picture["address"], stride

@@ -1,0 +1,194 @@
+"""Transforms of colour: `ColorJitter` and `ToRGB`."""
+
+import numpy as np
+
+from feedline.core.errors import RowError
+from feedline.core.kernel import helper, inline, kernel
+from feedline.core.types import Array, Batch, Floats, Struct
+from feedline.images.pictures import Pictures
+from feedline.images.pixels import BLANK, FLOAT32, UINT8, Pixels, load_floats, store_floats
+from feedline.images.resample import luma
+from feedline.transforms.base import On, Roles, Transform
+from feedline.transforms.draws import Draws
+from feedline.transforms.items import Items, change_pictures
+from feedline.transforms.options import interval
+
+Range = float | tuple[float, float]
+_BLOCK = 1024  # Pixels at a time, which stay in the processor's first cache.
+
+
+class ToRGB(Transform):
+    """Gives three channels: grey is copied, and alpha is dropped."""
+
+    def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        return {
+            name: change_pictures(
+                batch[name], name, role, lambda pictures, _: pictures.convert(channels=3)
+            )
+            for name, role in targets.items()
+        }
+
+
+class ColorJitter(Transform):
+    """Changes brightness, contrast, saturation and hue by random amounts, in that order.
+
+    The first three are factors, within that distance of 1 or within `(low, high)`. Hue turns by up
+    to that share of a full circle, at most 0.5. Integers are clipped to their range after each
+    step, and floats are never clipped. Alpha is kept.
+    """
+
+    def __init__(
+        self,
+        brightness: Range = 0,
+        contrast: Range = 0,
+        saturation: Range = 0,
+        hue: Range = 0,
+        *,
+        on: On = None,
+    ) -> None:
+        super().__init__(on)
+        factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        ranges = [interval(name, value, 0, around=1) for name, value in factors.items()]
+        self._ranges = np.array([*ranges, interval("hue", hue, -0.5, 0.5, around=0)]).T[:, None]
+
+    def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        amounts = draws.uniform(self._ranges[0], self._ranges[1], 4).astype(np.float32)
+
+        def change(pictures: Pictures, items: Items) -> Pictures:
+            return pictures.computed(_jittered, items.spread(amounts))
+
+        return {
+            name: change_pictures(batch[name], name, role, change) for name, role in targets.items()
+        }
+
+
+def _jittered(pixels: Pixels, amounts: Array) -> Pixels:
+    changed = Pixels.allocate(pixels.table)
+    if (row := _jitter(pixels.table, amounts, np.empty((2, 4 * _BLOCK), "f4"), changed.table)) >= 0:
+        raise RowError(
+            row, "has more than four channels, so it has no colours. Leave it out of on=."
+        )
+    return changed
+
+
+@kernel
+def _jitter(table: Array, amounts: Array, scratch: Array, changed: Array) -> int:
+    for i in range(len(table)):
+        if table[i]["channels"] > 4:
+            return i
+        if table[i]["format"] != BLANK and table[i]["size"]:
+            _jitter_one(table[i], amounts[i], scratch[0], scratch[1], changed[i]["address"])
+    return -1
+
+
+@helper
+def _jitter_one(picture: Struct, amounts: Floats, block: Floats, planes: Floats, out: int) -> None:
+    channels, type_ = np.int64(picture["channels"]), picture["type"]
+    pixels, size = np.int64(picture["height"]) * picture["width"], channels * (type_ & 0xFF)
+    low = np.float32(-np.inf if type_ == FLOAT32 else 0)
+    high = np.float32(np.inf if type_ == FLOAT32 else 255 if type_ == UINT8 else 65535)
+    brightness, contrast, saturation, hue = amounts[0], amounts[1], amounts[2], amounts[3]
+    total = 0.0
+    for measuring in range(int(contrast != 1), -1, -1):  # Contrast needs the mean grey first.
+        for first in range(0, pixels, _BLOCK):
+            count = min(_BLOCK, pixels - first)
+            red, green, blue = planes[:count], planes[_BLOCK:][:count], planes[2 * _BLOCK :][:count]
+            load_floats(picture["address"] + first * size, type_, block[: count * channels])
+            _split(block, channels, brightness, high, red, green, blue)
+            if measuring:
+                total += _sum_of_grey(red, green, blue)
+                continue
+            mean = np.float32(total / pixels)
+            for i in range(count):
+                r = _blend(mean, red[i], contrast, low, high)
+                g = _blend(mean, green[i], contrast, low, high)
+                b = _blend(mean, blue[i], contrast, low, high)
+                grey = luma(r, g, b)
+                red[i] = _blend(grey, r, saturation, low, high)
+                green[i] = _blend(grey, g, saturation, low, high)
+                blue[i] = _blend(grey, b, saturation, low, high)
+            if hue != 0:
+                _turn_hue(red, green, blue, np.float32(6) * hue)
+            _merge(red, green, blue, block, channels)
+            store_floats(block[: count * channels], type_, out + first * size)
+
+
+@inline
+def _blend(base: float, value: float, factor: float, low: float, high: float) -> float:
+    return min(max(value + (factor - np.float32(1)) * (value - base), low), high)  # type: ignore[return-value]
+
+
+@helper
+def _split(
+    block: Floats,
+    channels: int,
+    factor: float,
+    high: float,
+    red: Floats,
+    green: Floats,
+    blue: Floats,
+) -> None:
+    """Fill the three planes with the pixels of `block`, times `factor`."""
+    if channels == 3:  # With a constant stride, the loop is vectorised.
+        for i in range(len(red)):
+            red[i], green[i], blue[i] = block[3 * i], block[3 * i + 1], block[3 * i + 2]
+    else:
+        step = int(channels > 3)
+        for i in range(len(red)):
+            at = channels * i
+            red[i], green[i], blue[i] = block[at], block[at + step], block[at + 2 * step]
+    for i in range(len(red)):
+        red[i], green[i] = min(red[i] * factor, high), min(green[i] * factor, high)
+        blue[i] = min(blue[i] * factor, high)
+
+
+@helper
+def _merge(red: Floats, green: Floats, blue: Floats, block: Floats, channels: int) -> None:
+    if channels == 3:
+        for i in range(len(red)):
+            block[3 * i], block[3 * i + 1], block[3 * i + 2] = red[i], green[i], blue[i]
+    else:
+        step = int(channels > 3)
+        for i in range(len(red)):
+            at = channels * i
+            block[at], block[at + step], block[at + 2 * step] = red[i], green[i], blue[i]
+
+
+@helper
+def _sum_of_grey(red: Floats, green: Floats, blue: Floats) -> float:
+    """Return the sum, by halving, which is vectorised. It spoils `red`."""
+    count = len(red)
+    for i in range(count):
+        red[i] = luma(red[i], green[i], blue[i])
+    while count > 1:
+        upper = red[(count + 1) // 2 : count]
+        for i in range(len(upper)):
+            red[i] += upper[i]
+        count -= len(upper)
+    return float(red[0])
+
+
+@helper
+def _turn_hue(red: Floats, green: Floats, blue: Floats, sixths: float) -> None:
+    for i in range(len(red)):
+        r, g, b = red[i], green[i], blue[i]
+        most = max(r, g, b)
+        spread = most - min(r, g, b)
+        lead = (
+            g - b
+            if most == r
+            else b - r + spread + spread
+            if most == g
+            else r - g + np.float32(4) * spread
+        )
+        hue = lead / max(spread, np.float32(1e-30)) + sixths
+        red[i] = most - spread * _shade(hue + np.float32(5))
+        green[i] = most - spread * _shade(hue + np.float32(3))
+        blue[i] = most - spread * _shade(hue + np.float32(1))
+
+
+@inline
+def _shade(sixths: float) -> float:
+    """Return how much of the spread a channel lacks at this place on the colour wheel."""
+    place = sixths - np.float32(6) * np.floor(sixths * np.float32(1 / 6))
+    return max(np.float32(0), min(place, np.float32(4) - place, np.float32(1)))  # type: ignore[no-any-return]

@@ -1,0 +1,171 @@
+"""Transforms that move pixels: resizes, crops and the flip."""
+
+import math
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedline.core.errors import RowError
+from feedline.core.kernel import brief_kernel
+from feedline.core.options import one_of
+from feedline.core.types import Batch, Flags, Ints
+from feedline.fields.dtypes import declared_dtype
+from feedline.images.geometry import MODES
+from feedline.images.headers import MOST_PIXELS
+from feedline.images.pictures import Pictures
+from feedline.transforms.base import On, Roles, Transform
+from feedline.transforms.draws import Draws, unit_draw
+from feedline.transforms.items import Items
+from feedline.transforms.options import interval, number, picture_size
+from feedline.transforms.scene import Scene
+
+Size = int | tuple[int, int]
+_TRIES = 10
+
+
+class Geometric(Transform):
+    """A transform whose one draw for a row moves its pictures, masks, boxes and keypoints."""
+
+    default_kinds = ("image", "mask", "boxes", "keypoints")
+    whole_fields = True
+
+    def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        scene = Scene(batch, targets, len(draws))
+        self.move(scene, draws)
+        return scene.columns
+
+    @abstractmethod
+    def move(self, scene: Scene, draws: Draws) -> None:
+        """Change the scene."""
+
+
+class Resize(Geometric):
+    """Resizes to `(height, width)`. One number is the shorter side, and keeps the proportions.
+
+    Args:
+        mode: `"antialias"` is Pillow's bilinear filter. `"half_pixel"`, `"legacy"` and
+            `"align_corners"` are TensorFlow's. Masks always take the nearest pixel.
+        dtype: The type of the result, which is otherwise kept. Masks always keep theirs.
+    """
+
+    def __init__(
+        self, size: Size, *, mode: str = "antialias", dtype: DTypeLike | None = None, on: On = None
+    ) -> None:
+        super().__init__(on)
+        self.size, self._by_shorter_side = picture_size(size), np.ndim(size) == 0
+        self._mode = MODES[one_of("mode", mode, MODES)]
+        self._dtype = None if dtype is None else declared_dtype(dtype)
+
+    def move(self, scene: Scene, draws: Draws) -> None:
+        if self._by_shorter_side:
+            sizes = scene.sizes * self.size[0] // scene.sizes.min(axis=1, keepdims=True)
+            if len(rows := np.flatnonzero(sizes.prod(axis=1, dtype=float) > MOST_PIXELS)):
+                problem = f"resized, its picture is past the limit of {MOST_PIXELS:,} pixels."
+                raise RowError(rows[0], f"{problem} Give a (height, width).")
+
+        def change(pictures: Pictures, items: Items) -> Pictures:
+            if not self._by_shorter_side:
+                pictures = pictures.resize(self.size, self._mode)
+            else:
+                pictures = pictures.resize(items.spread(sizes), self._mode)
+            return (
+                pictures.convert(dtype=self._dtype)
+                if self._dtype and not pictures.mask
+                else pictures
+            )
+
+        scene.change_pictures(change)
+
+
+class RandomResizedCrop(Geometric):
+    """Crops a random share of the `area` with a random `ratio` of width to height, and resizes.
+
+    If ten tries do not fit, it takes the largest window in the middle with an allowed ratio.
+    """
+
+    def __init__(
+        self,
+        size: Size,
+        *,
+        area: tuple[float, float] = (0.08, 1),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        mode: str = "antialias",
+        dtype: DTypeLike | None = None,
+        on: On = None,
+    ) -> None:
+        super().__init__(on)
+        self._resize = Resize(picture_size(size), mode=mode, dtype=dtype)
+        self._area, self._ratio = interval("area", area, 0, 1), interval("ratio", ratio, 1e-6, 1e6)
+
+    def move(self, scene: Scene, draws: Draws) -> None:
+        windows = np.empty((len(draws), 4), np.int64)
+        _draw_windows(draws.streams(), scene.sizes, self._area, self._ratio, windows)
+        scene.crop(windows)
+        self._resize.move(scene, draws)
+
+
+class CenterCrop(Geometric):
+    """Keeps `(height, width)` in the middle. A smaller picture is an error."""
+
+    def __init__(self, size: Size, *, on: On = None) -> None:
+        super().__init__(on)
+        self.size = picture_size(size)
+
+    def move(self, scene: Scene, draws: Draws) -> None:
+        sizes = scene.sizes.copy()
+        sizes[~scene.filled] = self.size
+        if len(rows := np.flatnonzero((sizes < self.size).any(axis=1))):
+            raise RowError(
+                rows[0],
+                f"its picture of {tuple(sizes[rows[0]].tolist())} is too small for "
+                f"CenterCrop({self.size}). Put a Resize first.",
+            )
+        extents = np.broadcast_to(self.size, sizes.shape)
+        scene.crop(np.concatenate([(sizes - extents) // 2, extents], axis=1))
+        scene.change_pictures(self._fix_size)
+
+    def _fix_size(self, pictures: Pictures, _: Items) -> Pictures:
+        if (pictures.sizes == self.size).all():
+            return replace(pictures, size=self.size)
+        return pictures.resize(self.size, MODES["antialias"])
+
+
+class RandomFlip(Geometric):
+    """Mirrors from left to right with the chance `p`."""
+
+    def __init__(self, p: float = 0.5, *, on: On = None) -> None:
+        super().__init__(on)
+        self.p = number("p", p, 0, 1)
+
+    def move(self, scene: Scene, draws: Draws) -> None:
+        which = np.empty(len(draws), bool)
+        _draw_flips(draws.streams(), self.p, which)
+        scene.flip(which)
+
+
+@brief_kernel
+def _draw_flips(streams: Ints, chance: float, which: Flags) -> None:
+    for i in range(len(streams)):
+        which[i] = unit_draw(streams[i], 0) < chance
+
+
+@brief_kernel
+def _draw_windows(
+    streams: Ints, sizes: Ints, area: tuple[float, float], ratio: tuple[float, float], windows: Ints
+) -> None:
+    for i in range(len(streams)):
+        rows, columns, stream = sizes[i, 0], sizes[i, 1], streams[i]
+        height = max(1, min(rows, round(columns / ratio[0])))
+        width = max(1, min(columns, round(rows * ratio[1])))
+        top, left = (rows - height) // 2, (columns - width) // 2
+        for attempt in range(2, 2 + 2 * _TRIES, 2):
+            pixels = rows * columns * (area[0] + (area[1] - area[0]) * unit_draw(stream, attempt))
+            shape = ratio[0] * (ratio[1] / ratio[0]) ** unit_draw(stream, attempt + 1)
+            h, w = round(math.sqrt(pixels / shape)), round(math.sqrt(pixels * shape))
+            if 0 < h <= rows and 0 < w <= columns:
+                top = int(unit_draw(stream, 0) * (rows - h + 1))
+                height, width, left = h, w, int(unit_draw(stream, 1) * (columns - w + 1))
+                break
+        windows[i, 0], windows[i, 1], windows[i, 2], windows[i, 3] = top, left, height, width

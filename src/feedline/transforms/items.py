@@ -1,0 +1,92 @@
+"""A column as a flat run of items, such as pictures or boxes, whatever axes lie above them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from feedline.core.deferred import Deferred, resolved
+from feedline.core.errors import ArgumentError
+from feedline.core.ragged import RaggedArray, as_steps_of_rows, owners_of
+from feedline.core.types import Array, Column, Ints
+from feedline.fields.roles import Role
+from feedline.images.pictures import Pictures
+
+
+@dataclass(frozen=True)
+class Items:
+    """The innermost items of a column, and the axes between them and the rows."""
+
+    values: Column
+    levels: tuple[RaggedArray, ...]
+
+    @classmethod
+    def of(cls, column: Column, dense_levels: Callable[[Array, int], int] = lambda *_: 0) -> Self:
+        """`dense_levels(array, levels)` says how many of an array's axes to take off as well."""
+        levels = []
+        while isinstance(column, RaggedArray):
+            levels.append(column)
+            column = column.values
+        if isinstance(column, np.ndarray):
+            for _ in range(dense_levels(column, len(levels))):
+                rows, width = column.shape[:2]
+                column = column.reshape(rows * width, *column.shape[2:])
+                levels.append(RaggedArray(column, np.arange(rows + 1) * width, width))
+        return cls(column, tuple(levels))
+
+    def spread(self, by_row: Array) -> Array:
+        """Return for each item what `by_row` has for its row."""
+        for level in self.levels:
+            by_row = by_row[owners_of(level.offsets)]
+        return by_row
+
+    def row_offsets(self, rows: int) -> Ints:
+        """Return where each row's items start, and then their number."""
+        offsets = np.arange(rows + 1)
+        for level in self.levels:
+            offsets = level.offsets[offsets]
+        return offsets
+
+    def rebuilt(self, values: Column) -> Column:
+        """Return the column with other items."""
+        for level in reversed(self.levels):
+            values = level.with_values(values)
+        return values
+
+    @contextlib.contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Turn an error in an item into one in its row."""
+        with contextlib.ExitStack() as stack:
+            for level in self.levels:
+                stack.enter_context(as_steps_of_rows(level.offsets))
+            yield
+
+
+def picture_items(column: Column, name: str, role: Role) -> Items:
+    """Return a column's pictures, as `Pictures`."""
+
+    def dense_levels(array: Array, levels: int) -> int:
+        declared = role.timed + role.per_object - levels
+        return max(array.ndim - 4, min(declared, array.ndim - 3))
+
+    items = Items.of(column, dense_levels)
+    values = items.values
+    if isinstance(values, Pictures):
+        return items
+    if isinstance(values, Deferred):
+        with items.locating_errors():
+            values = resolved(values)
+    if not isinstance(values, list) and np.ndim(values) < 3:
+        raise ArgumentError(f"{name!r} does not hold pictures. Check on=, and the field's shape.")
+    return Items(Pictures.of(values, repr(name), mask=role.kind == "mask"), items.levels)
+
+
+def change_pictures(
+    column: Column, name: str, role: Role, change: Callable[[Pictures, Items], Pictures]
+) -> Column:
+    """Return a column after a change to all its pictures."""
+    items = picture_items(column, name, role)
+    with items.locating_errors():
+        return items.rebuilt(change(items.values, items))

@@ -1,0 +1,163 @@
+"""Rotation about the middle of a picture."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.kernel import helper, kernel
+from feedline.core.native import array_at, copy_bytes
+from feedline.core.ragged import as_bytes, filler
+from feedline.core.types import Array, Bytes, Floats, Struct
+from feedline.images.lanes import LANES, load4, minus, plus, scaled, store4
+from feedline.images.pictures import Pictures
+from feedline.images.pixels import BLANK, Pixels, dtype_of, load_floats, store_floats
+from feedline.transforms.base import On
+from feedline.transforms.draws import Draws
+from feedline.transforms.geometric import Geometric
+from feedline.transforms.items import Items
+from feedline.transforms.options import interval, number
+from feedline.transforms.scene import Scene
+
+
+class RandomRotate(Geometric):
+    """Turns by up to `degrees` either way, or within `(low, high)`. Positive is anticlockwise.
+
+    The size stays. What comes into view is `fill`, or in masks `mask_fill`. A box becomes the
+    upright box around its turned corners.
+    """
+
+    def __init__(
+        self,
+        degrees: float | tuple[float, float],
+        *,
+        fill: float = 0,
+        mask_fill: float = 0,
+        on: On = None,
+    ) -> None:
+        super().__init__(on)
+        self.degrees = interval("degrees", degrees, around=0)
+        self._fills = number("fill", fill), number("mask_fill", mask_fill)
+
+    def move(self, scene: Scene, draws: Draws) -> None:
+        if self.degrees == (0, 0):
+            return
+        angles = draws.uniform(*map(math.radians, self.degrees))
+
+        def change(pictures: Pictures, items: Items) -> Pictures:
+            stage, own = _Rotate(self._fills[pictures.mask], pictures.mask), items.spread(angles)
+            return pictures.then(stage, own) if pictures.mask else pictures.computed(stage, own)
+
+        scene.change_pictures(change)
+        if scene.has_points:
+            cos, sin, ratio = np.cos(angles), np.sin(angles), scene.sizes[:, 1] / scene.sizes[:, 0]
+            turn = np.stack([cos, -sin * ratio, sin / ratio, cos], axis=1).reshape(-1, 2, 2)
+            matrices = np.concatenate([turn, 0.5 - 0.5 * turn.sum(axis=2, keepdims=True)], axis=2)
+            scene.move_points(matrices, np.zeros(len(angles)), np.ones(len(angles), bool))
+
+
+@dataclass(frozen=True)
+class _Rotate:
+    fill: float
+    nearest: bool
+
+    def __call__(self, pixels: Pixels, angles: Array) -> Pixels:
+        turned = Pixels.allocate(pixels.table)
+        if self.nearest:
+            for type_ in np.unique(pixels.table["type"]):
+                pixel = np.full(pixels.table["channels"].max(), filler(self.fill, dtype_of(type_)))
+                _turn_nearest(pixels.table, angles, type_, as_bytes(pixel), turned.table)
+        else:
+            scratch = memory.empty(0, np.float32)
+            while need := _turn(pixels.table, angles, self.fill, scratch, turned.table):
+                scratch = memory.empty(need, np.float32)
+        return turned
+
+
+@helper
+def _source(picture: Struct, y: int, x: int, cos: float, sin: float) -> tuple[float, float]:
+    """Return where an output pixel lies in the source."""
+    middle_y, middle_x = (picture["height"] - 1) / 2, (picture["width"] - 1) / 2
+    down, right = y - middle_y, x - middle_x
+    return middle_y + sin * right + cos * down, middle_x + cos * right - sin * down
+
+
+@kernel
+def _turn_nearest(table: Array, angles: Array, type_: int, fill: Bytes, turned: Array) -> None:
+    for i in range(len(table)):
+        picture, cos, sin = table[i], math.cos(angles[i]), math.sin(angles[i])
+        height, width, size = (
+            picture["height"],
+            picture["width"],
+            picture["channels"] * (type_ & 0xFF),
+        )
+        source = array_at(picture["address"], picture["size"], np.uint8)
+        out = array_at(turned[i]["address"], picture["size"], np.uint8)
+        for y in range(height if picture["type"] == type_ and picture["format"] != BLANK else 0):
+            for x in range(width):
+                down, right = _source(picture, y, x, cos, sin)
+                row, column, to = (
+                    math.floor(down + 0.5),
+                    math.floor(right + 0.5),
+                    (y * width + x) * size,
+                )
+                if not (0 <= row < height and 0 <= column < width):
+                    copy_bytes(out, to, fill, 0, size)
+                elif size == 1:
+                    out[to] = source[row * width + column]
+                else:
+                    copy_bytes(out, to, source, (row * width + column) * size, size)
+
+
+@kernel
+def _turn(table: Array, angles: Array, fill: float, scratch: Floats, turned: Array) -> int:
+    """Turn the pictures, or return the scratch floats that this needs."""
+    need = 0
+    for i in range(len(table)):
+        stride = (np.int64(table[i]["width"]) + 4) * table[i]["channels"]
+        need = max(need, (table[i]["height"] + 5) * stride + 2 * LANES)
+    if need > len(scratch):
+        return need
+    for i in range(len(table)):
+        if table[i]["format"] != BLANK and table[i]["size"]:
+            _turn_one(table[i], angles[i], fill, scratch, turned[i]["address"])
+    return 0
+
+
+@helper
+def _turn_one(picture: Struct, angle: float, fill: float, scratch: Floats, out: int) -> None:
+    # The picture lies in a border of two pixels of `fill`, to which outer positions are clamped.
+    height, width, channels = picture["height"], picture["width"], np.int64(picture["channels"])
+    stride, row_size = (width + 4) * channels, picture["size"] // height
+    framed, line = (
+        scratch[: (height + 4) * stride + LANES],
+        scratch[(height + 4) * stride + LANES :],
+    )
+    for i in range(len(framed)):
+        framed[i] = fill
+    for y in range(height):
+        inner = framed[(y + 2) * stride + 2 * channels :][: width * channels]
+        load_floats(picture["address"] + y * row_size, picture["type"], inner)
+    cos, sin = math.cos(angle), math.sin(angle)
+    for y in range(height):
+        for lane in range((channels - 1) // LANES * LANES, -1, -LANES):
+            for x in range(width):
+                down, right = _source(picture, y, x, cos, sin)
+                down, right = (
+                    min(max(down + 2, 0.0), height + 2.0),
+                    min(max(right + 2, 0.0), width + 2.0),
+                )
+                at, across = (
+                    int(down) * stride + int(right) * channels + lane,
+                    np.float32(right - int(right)),
+                )
+                a, b = load4(framed, at), load4(framed, at + stride)
+                a = plus(a, scaled(minus(load4(framed, at + channels), a), across))
+                b = plus(b, scaled(minus(load4(framed, at + stride + channels), b), across))
+                store4(
+                    line,
+                    x * channels + lane,
+                    plus(a, scaled(minus(b, a), np.float32(down - int(down)))),
+                )
+        store_floats(line[: width * channels], picture["type"], out + y * row_size)
