@@ -15,6 +15,8 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     if name.startswith("_") and name != "__all__":
         raise AttributeError(name)
+    if name == "recipes":
+        return importlib.import_module("feedline.recipes")
     api = importlib.import_module("feedline._api")
     globals().update({public: getattr(api, public) for public in api.__all__}, __all__=api.__all__)
     if name not in globals():

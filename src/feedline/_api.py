@@ -1,6 +1,6 @@
 """Every public name."""
 
-from feedline.core.errors import DataError, Error, RowError
+from feedline.core.errors import ArgumentError, DataError, Error, RowError
 from feedline.core.ragged import RaggedArray
 from feedline.core.sparse import SparseArray
 from feedline.datasets.dataset import Dataset, concat, from_arrays
@@ -28,6 +28,7 @@ from feedline.transforms.values import Normalize, OneHot
 from feedline.writing.writer import Writer
 
 __all__ = [
+    "ArgumentError",
     "Boxes",
     "CenterCrop",
     "ColorJitter",

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, SupportsInt
 
 
 class Error(Exception):
@@ -36,7 +36,7 @@ class MissingFileError(StorageError, ArgumentError, FileNotFoundError):
 class RowError(DataError):
     """One row of a batch is bad. The code that knows where the row is stored adds its place."""
 
-    def __init__(self, row: int, problem: str) -> None:
+    def __init__(self, row: SupportsInt, problem: str) -> None:
         super().__init__(row, problem)
         self.row = int(row)
         self.problem = problem

@@ -2,7 +2,6 @@
 
 import operator
 import secrets
-import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, overload
 
@@ -32,8 +31,9 @@ class Dataset:
     (3, 16)
     """
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, rows: "Table | Dataset") -> None:
+        """A subclass that adds attributes passes the dataset whose rows it has."""
+        self._table = rows if isinstance(rows, Table) else table_of(rows)
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} rows with the fields {dict(self.fields)}>"
@@ -44,7 +44,7 @@ class Dataset:
     @property
     def fields(self) -> Fields:
         """The fields that read the records, before any `map`."""
-        return types.MappingProxyType(self._table.fields)
+        return dict(self._table.fields)
 
     @overload
     def __getitem__(self, which: int | np.integer[Any]) -> Any: ...
@@ -78,7 +78,10 @@ class Dataset:
 
     def take(self, rows: ArrayLike | range) -> "Dataset":
         """Return a view of the listed rows, in that order, or of those where a mask is true."""
-        chosen = np.asarray(rows)
+        try:
+            chosen = np.asarray(rows)
+        except ValueError:
+            chosen = np.array(None)
         if chosen.dtype == bool and chosen.shape == (len(self),):
             chosen = np.flatnonzero(chosen)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
@@ -112,7 +115,8 @@ def from_arrays(nest: Any) -> Dataset:
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """Return the datasets end to end. They must give the same columns."""
-    listed = None if isinstance(datasets, Dataset) else list(datasets)
+    several = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
+    listed = list(datasets) if several else None
     if not listed:
         raise ArgumentError("concat needs a list of at least one dataset.")
     return Dataset(Concatenation([table_of(dataset) for dataset in listed]))

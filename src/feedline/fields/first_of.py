@@ -31,7 +31,7 @@ class FirstOf:
         return tuple(spec for field in self.fields for spec in field.needs())
 
     def has_values(self, parsed: Columns) -> Flags:
-        return np.any([has_values(field, parsed) for field in self.fields], axis=0)
+        return np.asarray(np.any([has_values(field, parsed) for field in self.fields], axis=0))
 
     def build(self, parsed: Columns) -> Column:
         shares, left = [], np.arange(parsed.rows)

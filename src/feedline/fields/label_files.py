@@ -58,10 +58,8 @@ def _lines(lines: list[str], path: PathLike) -> list[tuple[str, int]]:
 def _label_map(items: list[Any], path: PathLike) -> list[tuple[str, int]]:
     entries, shown = [], []
     for number, item in enumerate(items, 1):
-        ids, names, displays = (
-            item.get(field, []) if isinstance(item, dict) else []
-            for field in ("id", "name", "display_name")
-        )
+        fields: dict[str, list[Any]] = item if isinstance(item, dict) else {}
+        ids, names, displays = (fields.get(field, []) for field in ("id", "name", "display_name"))
         texts = [*names, *displays]
         if list(map(type, ids)) != [int] or set(map(type, texts)) != {str} or len(names) > 1:
             raise DataError(

@@ -112,7 +112,7 @@ class Image:
             raise ArgumentError("Raw pixels cannot be animated. Leave the format out.")
         if self._raw_by_default and not self.shape:
             raise ArgumentError("Raw pixels need a shape. Pass shape=(height, width, channels).")
-        for shape in filter(None, [self.shape, self.pixels and self.pixels.shape]):
+        for shape in filter(None, [self.shape, self.pixels.shape if self.pixels else None]):
             if not shape.needs():
                 _check_axes(shape, len(shape.sizes))
 
@@ -150,7 +150,7 @@ class Image:
         channels = self.channels
         if channels is None:
             declared = sizes[2] if len(sizes) == 3 else None
-            channels = declared if declared in (1, 2, 3, 4) else 1 if self._mask else 3  # type: ignore[assignment]
+            channels = declared if declared in (1, 2, 3, 4) else 1 if self._mask else 3
         assert channels is not None
         flat = len(sizes) == 2 and channels == 1
         if raw is None:

@@ -48,9 +48,12 @@ class Shape:
         shapes = np.concatenate([np.empty((len(parsed), 0), np.int64), *axes], axis=1)
         if shapes.shape[1] > _MOST_AXES:
             raise RowError(0, f"the shape {self} has {shapes.shape[1]} axes. Check its keys.")
-        if -1 in self.sizes and counts is not None:
-            free = sum(part.shape[1] for part in axes[: self.sizes.index(-1)])
-            shapes[:, free] = counts.clip(0) // (-shapes.prod(axis=1)).clip(1)
+        if counts is not None and (free := shapes < 0).any():
+            if len(rows := np.flatnonzero(free.sum(axis=1) > 1)):
+                raise RowError(rows[0], f"the shape {self} has -1 twice here. Check its keys.")
+            shapes = np.where(
+                free, (counts.clip(0) // (-shapes.prod(axis=1)).clip(1))[:, None], shapes
+            )
         return shapes
 
     def in_batch(self, parsed: Columns, counts: Ints, spec: KeySpec) -> tuple[int, ...]:
@@ -81,7 +84,7 @@ def _axes(parsed: Columns, size: int | str) -> Ints:
             f"{width} are needed. Check the shape, or write its sizes as numbers.",
         )
     sizes: Ints = stored.values.reshape(len(parsed), width)
-    if len(bad := np.flatnonzero(((sizes < 0) | (sizes >= 1 << 31)).any(axis=1))):
+    if len(bad := np.flatnonzero(((sizes < -1) | (sizes >= 1 << 31)).any(axis=1))):
         raise RowError(
             bad[0],
             f"key {size!r} holds {sizes[bad[0]].tolist()}, which is no size. Check the shape.",

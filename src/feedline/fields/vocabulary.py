@@ -12,7 +12,7 @@ from feedline.core.fingerprint import fingerprint
 from feedline.core.kernel import helper, kernel
 from feedline.core.native import array_at, c_function
 from feedline.core.spans import Spans
-from feedline.core.types import Array, Ints
+from feedline.core.types import Array, Ints, i64
 from feedline.fields.label_files import read_vocabulary
 from feedline.storage.sources import PathLike
 
@@ -41,9 +41,10 @@ class Vocabulary:
     def ids(self, words: Spans | Array) -> Ints:
         """Return the id of each word."""
         if isinstance(words, np.ndarray):
-            flat, places = words.reshape(-1), slice(None)
+            flat = words.reshape(-1)
+            places: Any = slice(None)
             if not words.dtype.hasobject:
-                flat, places = np.unique(flat, return_inverse=True)  # type: ignore[assignment]
+                flat, places = np.unique(flat, return_inverse=True)
             return self.ids(Spans.of(list(map(_as_word, flat.tolist()))))[places].reshape(
                 words.shape
             )
@@ -56,7 +57,7 @@ def entries_of(vocabulary: VocabularyLike) -> list[tuple[bytes, int]]:
     """Return the words and ids of a list, a dict or a file. A repeated word is an error."""
     pairs: Iterable[tuple[Any, Any]]
     if stored := isinstance(vocabulary, str | os.PathLike):
-        pairs = read_vocabulary(vocabulary)  # type: ignore[arg-type]
+        pairs = read_vocabulary(vocabulary)
     elif isinstance(vocabulary, Mapping):
         pairs = vocabulary.items()
     elif isinstance(vocabulary, Iterable) and not isinstance(vocabulary, bytes | set | frozenset):
@@ -114,6 +115,4 @@ def _look_up(
         if k >= 0:
             found[i] = ids[k]
         else:
-            found[i] = unknown + (
-                np.int64(np.uint64(hashed) % np.uint64(buckets)) if buckets else 0
-            )
+            found[i] = unknown + (i64(np.uint64(hashed) % np.uint64(buckets)) if buckets else 0)

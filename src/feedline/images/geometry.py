@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from feedline.core.kernel import brief_kernel, helper
-from feedline.core.types import Array, Flags, Floats, Ints, Struct
+from feedline.core.types import Array, Flags, Floats, Ints, Struct, f32
 
 ANTIALIAS, HALF_PIXEL, LEGACY, ALIGN_CORNERS = range(4)
 MODES = {
@@ -122,7 +122,7 @@ def find_taps(
             centre = size - centre if axis["mirror"] else centre
             a, b = _triangle(centre, max(scale, 1.0), size, weights[i * width : (i + 1) * width])
         else:  # TensorFlow's arithmetic, in float32.
-            at = np.float32(j + half) * np.float32(scale) - np.float32(half) + np.float32(start)
+            at = f32(j + half) * f32(scale) - f32(half) + f32(start)
             a, b = min(max(math.floor(at), 0), size - 1), min(max(math.ceil(at), 0), size - 1)
             weights[i] = at - np.floor(at)
         if axis["mirror"] and (nearest or mode != ANTIALIAS):

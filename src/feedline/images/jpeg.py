@@ -4,7 +4,7 @@ import numpy as np
 
 from feedline.core.kernel import helper
 from feedline.core.native import array_at, copy_bytes, load32, store32, store64
-from feedline.core.types import Bytes, Struct
+from feedline.core.types import Bytes, Struct, i64
 from feedline.images.guard import ERRORS, FAILED, HARMFUL, STATE_SIZE, callbacks, guarded
 
 _VERSION, _STRUCT_SIZE = 80, 656
@@ -44,7 +44,7 @@ def decode_jpeg(
 
     Returns the address of the first pixel, which is 0 on failure, and the bytes between rows.
     """
-    state = np.int64(scratch.ctypes.data)
+    state = i64(scratch.ctypes.data)
     guarded(codecs["jpeg_std_error"], state + ERRORS, 0, 0)
     on_error, on_message = callbacks()
     store64(scratch, 0, state + ERRORS)
@@ -73,7 +73,7 @@ def decode_jpeg(
 def _read_part(
     codecs: Struct, width: int, part: tuple[int, int, int, int], channels: int, scratch: Bytes
 ) -> tuple[int, int]:
-    state, (top, left, bottom, right) = np.int64(scratch.ctypes.data), part
+    state, (top, left, bottom, right) = i64(scratch.ctypes.data), part
     store32(scratch, _CROP, max(0, left - _MARGIN))
     store32(scratch, _CROP + 4, min(width, right + _MARGIN) - max(0, left - _MARGIN))
     if (

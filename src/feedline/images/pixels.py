@@ -12,7 +12,7 @@ from feedline.core import memory
 from feedline.core.errors import ArgumentError
 from feedline.core.kernel import brief_kernel, helper
 from feedline.core.native import address_of, array_at
-from feedline.core.types import Array, Floats, Ints
+from feedline.core.types import Array, Floats, Ints, f32, i64
 
 RAW, BLANK, JPEG, PNG, WEBP, BMP, GIF = range(7)
 FORMAT_NAMES = ("raw", "blank", "JPEG", "PNG", "WebP", "BMP", "GIF")
@@ -66,7 +66,8 @@ class Pixels:
             )
         pictures = np.ascontiguousarray(pictures, pictures.dtype.newbyteorder("="))
         table = np.empty(len(pictures), PICTURE)
-        _describe(table, *pictures.shape[1:], type_of(pictures.dtype))
+        _, height, width, channels = pictures.shape
+        _describe(table, height, width, channels, type_of(pictures.dtype))
         _lay_out(table, address_of(pictures))
         return cls(table, pictures)
 
@@ -133,15 +134,15 @@ def load_floats(address: int, type_: int, floats: Floats) -> None:
 @helper
 def store_floats(floats: Floats, type_: int, address: int) -> None:
     """Store `floats` at `address`. For integers they are rounded and clipped."""
-    zero, half = np.float32(0), np.float32(0.5)
+    zero, half = f32(0), f32(0.5)
     if type_ == UINT8:
         small = array_at(address, len(floats), np.uint8)
         for i in range(len(floats)):
-            small[i] = np.int32(min(max(floats[i] + half, zero), np.float32(255)))
+            small[i] = np.int32(min(max(floats[i] + half, zero), f32(255)))
     elif type_ == UINT16:
         wide = array_at(address, len(floats), np.uint16)
         for i in range(len(floats)):
-            wide[i] = np.int32(min(max(floats[i] + half, zero), np.float32(65535)))
+            wide[i] = np.int32(min(max(floats[i] + half, zero), f32(65535)))
     else:
         load_floats(floats.ctypes.data, FLOAT32, array_at(address, len(floats), np.float32))
 
@@ -174,7 +175,7 @@ def _lay_out(table: Array, address: int) -> int:
     """Place the pictures end to end, and return where they end."""
     for i in range(len(table)):
         picture = table[i]
-        values = np.int64(picture["height"]) * picture["width"] * picture["channels"]
+        values = i64(picture["height"]) * picture["width"] * picture["channels"]
         picture["address"], picture["size"] = address, values * (picture["type"] & 0xFF)
         address += picture["size"]
     return address

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.core.kernel import helper, inline
 from feedline.core.native import SLACK, array_at, call, copy_bytes, load8, load32, store8, store32
-from feedline.core.types import Bytes, Struct
+from feedline.core.types import Bytes, Struct, i64
 from feedline.images.headers import IDAT, IEND, IHDR, PALETTE, PLTE, TRNS, big32, png_samples
 from feedline.images.pixels import UINT16
 
@@ -18,7 +18,7 @@ _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
 @helper
 def png_room(picture: Struct) -> int:
     """Return the scratch bytes for a palette, the joined data, and its rows in two forms."""
-    row = np.int64(picture["width"]) * picture["channels"] * 2 + 8
+    row = i64(picture["width"]) * picture["channels"] * 2 + 8
     return int(_COLOURS + picture["size"] + (2 * picture["height"] + 1) * row + SLACK)
 
 

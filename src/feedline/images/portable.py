@@ -54,7 +54,7 @@ def _decode(data: bytes, kind: int, indices: bool, grey: bool, frame: int | None
         frames = np.atleast_3d(imagecodecs.bmp_decode(data, asrgb=False if indices else None))
     else:
         frames = _jpeg(data, grey) if kind == JPEG else _png(data, indices)
-    return frames.reshape(-1, *frames.shape[-3:])
+    return np.asarray(frames).reshape(-1, *frames.shape[-3:])
 
 
 def _jpeg(data: bytes, grey: bool) -> Array:

@@ -14,7 +14,7 @@ from feedline.core.kernel import brief_kernel, helper, kernel
 from feedline.core.native import array_at, call
 from feedline.core.options import MIB
 from feedline.core.spans import Spans
-from feedline.core.types import Array, Bytes, Struct
+from feedline.core.types import Array, Bytes, Struct, i64
 from feedline.images import portable
 from feedline.images.geometry import ANTIALIAS, HALF_PIXEL, find_taps, most_taps, whole
 from feedline.images.guard import MESSAGE_CODE
@@ -182,7 +182,7 @@ def _render(
     options: tuple[int, bool, bool, bool],
     scratch: Bytes,
 ) -> tuple[int, int]:
-    """Draw from row `first` on. Returns the row where it stopped, and a fault or the scratch needed."""
+    """Draw from row `first` on. Returns where it stopped, and a fault or the scratch needed."""
     codecs, inflater = functions[0], 0
     if codecs["usable"]:
         inflater = call(codecs["libdeflate_alloc_decompressor"], 0, 0, 0, 0, 0, 0)
@@ -244,12 +244,12 @@ def _draw(
     need = used + 4 * (y["count"] * (2 + tall) + x["count"] * (2 + wide) + floats)
     if need > len(scratch):
         return int(need)
-    down, address = _new_taps(np.int64(scratch.ctypes.data) + used, y["count"], tall)
+    down, address = _new_taps(i64(scratch.ctypes.data) + used, y["count"], tall)
     across, address = _new_taps(address, x["count"], wide)
     top, bottom = find_taps(y, mode, nearest, shrink, down[0], down[1])
     left, right = find_taps(x, mode, nearest, shrink, across[0], across[1])
 
-    channels, type_ = np.int64(picture["channels"]), np.int64(picture["type"])
+    channels, type_ = i64(picture["channels"]), i64(picture["type"])
     if format_ == JPEG:
         channels, part = 1 if target["channels"] == 1 else channels, (top, left, bottom, right)
         first, stride = decode_jpeg(codecs, picture, part, channels, shrink, fast, scratch[:room])
@@ -281,7 +281,7 @@ def _decode_whole(
     codecs: Struct, inflater: int, picture: Struct, bottom: int, mask: bool, scratch: Bytes
 ) -> tuple[int, int]:
     """Return the address of a picture's pixels, or 0, and the bytes between rows."""
-    stride = np.int64(picture["width"]) * picture["channels"] * (picture["type"] & 0xFF)
+    stride = i64(picture["width"]) * picture["channels"] * (picture["type"] & 0xFF)
     if picture["format"] == PNG:
         return decode_png(codecs, inflater, picture, bottom, mask, scratch)
     if picture["format"] == WEBP:

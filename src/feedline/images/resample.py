@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.core.kernel import helper, inline
 from feedline.core.native import array_at, copy_bytes
-from feedline.core.types import Array, Floats, Struct
+from feedline.core.types import Array, Floats, Struct, f32
 from feedline.images.lanes import LANES, load4, minus, plus, scaled, store4
 from feedline.images.pixels import FLOAT32, UINT8, UINT16, load_floats, store_floats
 
@@ -111,7 +111,7 @@ def _across(line: Floats, left: int, channels: int, across: Taps, kind: int, out
 @inline
 def luma(red: float, green: float, blue: float) -> float:
     """Return the grey of a colour."""
-    return np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue  # type: ignore[return-value]
+    return f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue
 
 
 @helper

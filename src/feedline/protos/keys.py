@@ -7,7 +7,7 @@ import numpy as np
 from feedline.core.kernel import brief_kernel, inline
 from feedline.core.native import array_at, load64, shift_right
 from feedline.core.spans import Spans
-from feedline.core.types import Array, Bytes, Ints
+from feedline.core.types import Array, Bytes, Ints, i64
 
 # A key of up to 16 bytes is known by its first and last words and its form: its size, and whether
 # it is a feature list. A longer one is compared with the name at `address`.
@@ -35,7 +35,7 @@ def find_column(table: Array, data: Bytes, start: int, size: int, listed: int) -
         if (same and (size <= 16 or _equal(slot["address"], data, start, size))) or slot[
             "column"
         ] < 0:
-            return np.int64(slot["column"])  # type: ignore[return-value]
+            return i64(slot["column"])
         place += 1
 
 

@@ -12,7 +12,7 @@ from feedline.core.native import SLACK, address_of
 from feedline.core.options import MIB
 from feedline.core.ragged import offsets_of, owner_of
 from feedline.core.spans import Spans
-from feedline.core.types import Array, Bytes, Ints, Struct
+from feedline.core.types import Array, Bytes, Ints, Struct, i64
 from feedline.storage import posix
 from feedline.storage.posix import read_at, switch_file, will_need
 from feedline.tfrecord import framing
@@ -151,7 +151,7 @@ def _read(
 @helper
 def _read_block(file: int, block: Struct, data: Bytes, position: int, table: Ints) -> bool:
     """Read one block and fill `table` with its records. Returns whether all are good."""
-    size: int = np.int64(block["size"])  # type: ignore[assignment]
+    size: int = i64(block["size"])
     got = read_at(file, data, position, size, block["offset"])
     count, end, digest = check_records(data, position, position + got, table)
     damaged = False

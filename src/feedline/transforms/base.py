@@ -32,7 +32,7 @@ class Transform(Step):
 
     default_kinds: ClassVar[tuple[str, ...]] = ("image",)
 
-    def __init__(self, on: On) -> None:
+    def __init__(self, on: On = None) -> None:
         self.on = [on] if isinstance(on, str) else on
         if self.on is not None and not (
             isinstance(self.on, list | tuple)
@@ -56,7 +56,7 @@ class Transform(Step):
         if self.on is None:
             fields = self.default_fields(present)
             return {name: role for name, role in present.items() if role.field in fields}
-        targets = {}
+        targets: dict[str, Role] = {}
         for wanted in self.on:
             field = present[wanted].field if wanted in present and self.whole_fields else wanted
             found = {n: role for n, role in present.items() if wanted == n or field == role.field}

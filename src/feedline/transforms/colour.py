@@ -4,7 +4,7 @@ import numpy as np
 
 from feedline.core.errors import RowError
 from feedline.core.kernel import helper, inline, kernel
-from feedline.core.types import Array, Batch, Floats, Struct
+from feedline.core.types import Array, Batch, Floats, Struct, f32, i64
 from feedline.images.pictures import Pictures
 from feedline.images.pixels import BLANK, FLOAT32, UINT8, Pixels, load_floats, store_floats
 from feedline.images.resample import luma
@@ -83,10 +83,10 @@ def _jitter(table: Array, amounts: Array, scratch: Array, changed: Array) -> int
 
 @helper
 def _jitter_one(picture: Struct, amounts: Floats, block: Floats, planes: Floats, out: int) -> None:
-    channels, type_ = np.int64(picture["channels"]), picture["type"]
-    pixels, size = np.int64(picture["height"]) * picture["width"], channels * (type_ & 0xFF)
-    low = np.float32(-np.inf if type_ == FLOAT32 else 0)
-    high = np.float32(np.inf if type_ == FLOAT32 else 255 if type_ == UINT8 else 65535)
+    channels, type_ = i64(picture["channels"]), picture["type"]
+    pixels, size = i64(picture["height"]) * picture["width"], channels * (type_ & 0xFF)
+    low = f32(-np.inf if type_ == FLOAT32 else 0)
+    high = f32(np.inf if type_ == FLOAT32 else 255 if type_ == UINT8 else 65535)
     brightness, contrast, saturation, hue = amounts[0], amounts[1], amounts[2], amounts[3]
     total = 0.0
     for measuring in range(int(contrast != 1), -1, -1):  # Contrast needs the mean grey first.
@@ -98,7 +98,7 @@ def _jitter_one(picture: Struct, amounts: Floats, block: Floats, planes: Floats,
             if measuring:
                 total += _sum_of_grey(red, green, blue)
                 continue
-            mean = np.float32(total / pixels)
+            mean = f32(total / pixels)
             for i in range(count):
                 r = _blend(mean, red[i], contrast, low, high)
                 g = _blend(mean, green[i], contrast, low, high)
@@ -108,14 +108,14 @@ def _jitter_one(picture: Struct, amounts: Floats, block: Floats, planes: Floats,
                 green[i] = _blend(grey, g, saturation, low, high)
                 blue[i] = _blend(grey, b, saturation, low, high)
             if hue != 0:
-                _turn_hue(red, green, blue, np.float32(6) * hue)
+                _turn_hue(red, green, blue, f32(6) * hue)
             _merge(red, green, blue, block, channels)
             store_floats(block[: count * channels], type_, out + first * size)
 
 
 @inline
 def _blend(base: float, value: float, factor: float, low: float, high: float) -> float:
-    return min(max(value + (factor - np.float32(1)) * (value - base), low), high)  # type: ignore[return-value]
+    return min(max(value + (factor - f32(1)) * (value - base), low), high)
 
 
 @helper
@@ -179,16 +179,16 @@ def _turn_hue(red: Floats, green: Floats, blue: Floats, sixths: float) -> None:
             if most == r
             else b - r + spread + spread
             if most == g
-            else r - g + np.float32(4) * spread
+            else r - g + f32(4) * spread
         )
-        hue = lead / max(spread, np.float32(1e-30)) + sixths
-        red[i] = most - spread * _shade(hue + np.float32(5))
-        green[i] = most - spread * _shade(hue + np.float32(3))
-        blue[i] = most - spread * _shade(hue + np.float32(1))
+        hue = lead / max(spread, f32(1e-30)) + sixths
+        red[i] = most - spread * _shade(hue + f32(5))
+        green[i] = most - spread * _shade(hue + f32(3))
+        blue[i] = most - spread * _shade(hue + f32(1))
 
 
 @inline
 def _shade(sixths: float) -> float:
     """Return how much of the spread a channel lacks at this place on the colour wheel."""
-    place = sixths - np.float32(6) * np.floor(sixths * np.float32(1 / 6))
-    return max(np.float32(0), min(place, np.float32(4) - place, np.float32(1)))  # type: ignore[no-any-return]
+    place = sixths - f32(6) * np.floor(sixths * f32(1 / 6))
+    return max(f32(0), min(place, f32(4) - place, f32(1)))

@@ -9,7 +9,7 @@ from feedline.core import memory
 from feedline.core.kernel import helper, kernel
 from feedline.core.native import array_at, copy_bytes
 from feedline.core.ragged import as_bytes, filler
-from feedline.core.types import Array, Bytes, Floats, Struct
+from feedline.core.types import Array, Bytes, Floats, Struct, f32, i64
 from feedline.images.lanes import LANES, load4, minus, plus, scaled, store4
 from feedline.images.pictures import Pictures
 from feedline.images.pixels import BLANK, Pixels, dtype_of, load_floats, store_floats
@@ -43,7 +43,7 @@ class RandomRotate(Geometric):
     def move(self, scene: Scene, draws: Draws) -> None:
         if self.degrees == (0, 0):
             return
-        angles = draws.uniform(*map(math.radians, self.degrees))
+        angles = np.radians(draws.uniform(*self.degrees))
 
         def change(pictures: Pictures, items: Items) -> Pictures:
             stage, own = _Rotate(self._fills[pictures.mask], pictures.mask), items.spread(angles)
@@ -115,7 +115,7 @@ def _turn(table: Array, angles: Array, fill: float, scratch: Floats, turned: Arr
     """Turn the pictures, or return the scratch floats that this needs."""
     need = 0
     for i in range(len(table)):
-        stride = (np.int64(table[i]["width"]) + 4) * table[i]["channels"]
+        stride = (i64(table[i]["width"]) + 4) * table[i]["channels"]
         need = max(need, (table[i]["height"] + 5) * stride + 2 * LANES)
     if need > len(scratch):
         return need
@@ -128,7 +128,7 @@ def _turn(table: Array, angles: Array, fill: float, scratch: Floats, turned: Arr
 @helper
 def _turn_one(picture: Struct, angle: float, fill: float, scratch: Floats, out: int) -> None:
     # The picture lies in a border of two pixels of `fill`, to which outer positions are clamped.
-    height, width, channels = picture["height"], picture["width"], np.int64(picture["channels"])
+    height, width, channels = picture["height"], picture["width"], i64(picture["channels"])
     stride, row_size = (width + 4) * channels, picture["size"] // height
     framed, line = (
         scratch[: (height + 4) * stride + LANES],
@@ -150,7 +150,7 @@ def _turn_one(picture: Struct, angle: float, fill: float, scratch: Floats, out: 
                 )
                 at, across = (
                     int(down) * stride + int(right) * channels + lane,
-                    np.float32(right - int(right)),
+                    f32(right - int(right)),
                 )
                 a, b = load4(framed, at), load4(framed, at + stride)
                 a = plus(a, scaled(minus(load4(framed, at + channels), a), across))
@@ -158,6 +158,6 @@ def _turn_one(picture: Struct, angle: float, fill: float, scratch: Floats, out: 
                 store4(
                     line,
                     x * channels + lane,
-                    plus(a, scaled(minus(b, a), np.float32(down - int(down)))),
+                    plus(a, scaled(minus(b, a), f32(down - int(down)))),
                 )
         store_floats(line[: width * channels], picture["type"], out + y * row_size)

@@ -11,7 +11,7 @@ from feedline.core.errors import ArgumentError, RowError
 from feedline.core.kernel import kernel
 from feedline.core.native import array_at
 from feedline.core.options import whole_number
-from feedline.core.types import Array, Batch, Column, Floats, Ints
+from feedline.core.types import Array, Batch, Column, Floats, Ints, f32, i64
 from feedline.fields.roles import Role
 from feedline.images.pictures import Pictures
 from feedline.images.pixels import BLANK, FLOAT32, Pixels, load_floats
@@ -54,8 +54,8 @@ class Normalize(Transform):
             or values.shape[1:][values.ndim - 1 - len(self._shape) :] != self._shape
         ):
             raise ArgumentError(
-                f"Normalize has a mean of shape {self._shape}, but {name!r} holds {values.dtype} of "
-                f"shape {values.shape[1:]}. It needs numbers whose last axes have that shape."
+                f"Normalize has a mean of shape {self._shape}, but {name!r} holds {values.dtype} "
+                f"of shape {values.shape[1:]}. It needs numbers whose last axes have that shape."
             )
         if not values.size:
             return items.rebuilt(values.astype(np.float32))
@@ -79,9 +79,7 @@ class _Normalize:
         result, period = Pixels.allocate(pixels.table, FLOAT32), len(self.means)
         pattern = np.empty((2, -(-_BLOCK // period) * period), np.float32)
         terms = np.array([self.means, self.stds], np.float32)
-        if (
-            row := _normalize(pixels.table, np.float32(self.scale), terms, pattern, result.table)
-        ) >= 0:
+        if (row := _normalize(pixels.table, f32(self.scale), terms, pattern, result.table)) >= 0:
             channels = pixels.table[row]["channels"]
             raise RowError(
                 row, f"has {channels} channels, but Normalize has {period} means. Match them."
@@ -175,7 +173,7 @@ def _one_hot(classes: Ints, vectors: Floats, strict: bool) -> int:
             out[i] = 0
         for i in range(len(block)):
             if np.uint64(block[i]) < np.uint64(depth):
-                out[np.uint64(i * depth + np.int64(block[i]))] = 1
+                out[np.uint64(i * depth + i64(block[i]))] = 1
             elif strict:
                 return first + i
     return -1

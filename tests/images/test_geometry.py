@@ -1,0 +1,123 @@
+"""Crops, flips and resizes of encoded pictures, against Pillow and against arrays."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import feedline as fl
+from tests.support.corpus import CORPUS, needs_corpus
+from tests.support.pictures import dataset_of, distance, encode, one_batch, pillow, scenery
+
+SIZES = st.tuples(st.integers(1, 90), st.integers(1, 90))
+
+
+def pillow_resize(array, size, resample=Image.BILINEAR):
+    return np.array(Image.fromarray(array).resize(size[::-1], resample))
+
+
+def decoded_first(batch):
+    """As a function, this makes the decoding happen before the transforms that follow."""
+    return batch
+
+
+@pytest.fixture
+def photos(tmp_path):
+    files = [path.read_bytes() for path in sorted((CORPUS / "photos").iterdir())]
+    return files, dataset_of(tmp_path, [{"x": data} for data in files], {"x": fl.Image()})
+
+
+@needs_corpus
+def test_photographs_decode_and_resize_as_in_pillow(photos):
+    files, dataset = photos
+    whole, small = one_batch(dataset)["x"], one_batch(dataset.map(fl.Resize((224, 300))))["x"]
+    for data, ours, resized in zip(files, whole, small, strict=True):
+        assert distance(ours, pillow(data)) <= 1
+        assert distance(resized, pillow_resize(pillow(data), (224, 300))) <= 1
+
+
+@needs_corpus
+def test_a_cropped_decode_of_photographs_equals_a_crop_of_the_whole(photos):
+    crop = fl.SSDRandomCrop([{"min_area": 0.01, "max_area": 0.4, "random_coef": 0}])
+    for seed in range(2):
+        ours = one_batch(photos[1].map(fl.RandomFlip(0), crop), seed=seed)["x"]
+        whole = one_batch(photos[1].map(decoded_first, crop), seed=seed)["x"]
+        assert max(map(distance, ours, whole)) <= 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"subsampling": 2}, {"subsampling": 1}, {"progressive": True}, None]
+)
+def test_a_random_crop_needs_only_its_part(tmp_path, options):
+    data = encode(scenery(130, 171), *["JPEG"] * bool(options), **options or {})
+    dataset, crop = (
+        dataset_of(tmp_path, [{"x": data}] * 60, {"x": fl.Image()}),
+        fl.RandomResizedCrop(40, area=(0.001, 1)),
+    )
+    ours = one_batch(dataset.map(fl.RandomFlip(0), crop))["x"]
+    assert distance(ours, one_batch(dataset.map(decoded_first, crop))["x"]) == 0
+
+
+@settings(max_examples=40)
+@given(SIZES, SIZES)
+def test_any_resize_is_pillows(tmp_path, before, after):
+    picture = scenery(*before)
+    dataset = dataset_of(tmp_path, [{"x": encode(picture)}], {"x": fl.Image()})
+    assert distance(dataset.map(fl.Resize(after))[0]["x"], pillow_resize(picture, after)) <= 1
+
+
+@settings(max_examples=60)
+@given(st.data(), st.sampled_from(["antialias", "half_pixel", "legacy", "align_corners"]))
+def test_one_geometry_equals_its_steps_in_turn(tmp_path, data, mode):
+    dataset = dataset_of(tmp_path, [{"x": encode(scenery())}], {"x": fl.Image(dtype="float32")})
+    moves = st.lists(st.sampled_from(["flip", "crop"]), max_size=3)
+    expected, size = scenery().astype(np.float32), (61, 83)
+    for move in [*data.draw(moves), "resize", *data.draw(moves)]:
+        if move == "flip":
+            dataset, expected = dataset.map(fl.RandomFlip(1)), expected[:, ::-1]
+        elif move == "crop":
+            new = data.draw(st.tuples(*(st.integers(1, side) for side in size)))
+            (top, left), size = np.subtract(size, new) // 2, new
+            dataset, expected = (
+                dataset.map(fl.CenterCrop(size)),
+                expected[top:, left:][: size[0], : size[1]],
+            )
+        else:
+            resize = fl.Resize(size := data.draw(SIZES), mode=mode, on="x")
+            dataset, expected = (
+                dataset.map(resize),
+                fl.from_arrays({"x": expected[None]}).map(resize)[0]["x"],
+            )
+    assert distance(dataset[0]["x"], expected) < 1e-3
+
+
+def test_two_resizes_resample_once(tmp_path):
+    dataset = dataset_of(tmp_path, [{"x": encode(scenery(60, 80))}], {"x": fl.Image()})
+    steps = fl.Resize((15, 20)), fl.RandomFlip(1), fl.CenterCrop((10, 15)), fl.Resize((40, 60))
+    assert distance(dataset.map(*steps)[0]["x"], scenery(60, 80)[:, ::-1][8:48, 8:68]) == 0
+
+
+@pytest.mark.parametrize("size", [(20, 25), (50, 60), (100, 130), (300, 300)])
+def test_fast_decoding_is_close(tmp_path, size):
+    rows = [{"x": encode(scenery(403, 517), "JPEG", quality=95)}] * 8
+    steps = fl.RandomFlip(), fl.RandomResizedCrop(size, area=(0.5, 1))
+    exact, fast = (
+        one_batch(dataset_of(tmp_path, rows, {"x": fl.Image(decode=decode)}).map(*steps))["x"]
+        for decode in ("exact", "fast")
+    )
+    assert np.abs(exact - fast.astype(int)).mean() < 2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+def test_masks_take_the_nearest_pixel(tmp_path, dtype):
+    classes = scenery()[..., 0]
+    big = classes.astype(dtype) * (np.iinfo(dtype).max // 255)
+    fields = {"x": fl.Mask(dtype=dtype), "raw": fl.Mask(fl.Raw(dtype, (61, 83)))}
+    dataset = dataset_of(tmp_path, [{"x": encode(classes), "raw": big.tobytes()}], fields)
+    row, expected = (
+        dataset.map(fl.Resize((37, 101)))[0],
+        pillow_resize(classes, (37, 101), Image.NEAREST).astype(dtype),
+    )
+    np.testing.assert_array_equal(row["x"], expected[..., None], strict=True)
+    np.testing.assert_array_equal(row["raw"], expected * (np.iinfo(dtype).max // 255), strict=True)
