@@ -72,8 +72,10 @@ def test_concat_refuses_unlike_datasets(dataset, tmp_path):
     with pytest.raises(ValueError, match="padding"):
         fl.concat([dataset, fl.open(tmp_path / "data")])
     narrow = fl.open(tmp_path / "data", {"n": fl.Fixed("int32")})
-    with pytest.raises(fl.Error, match="both int32 and int64"):
-        list(fl.Loader(fl.concat([dataset, narrow]), 600))
+    with pytest.raises(ValueError, match="'n' is int64 in one dataset and int32"):
+        fl.concat([dataset, narrow])
+    with pytest.raises(fl.Error, match="'n' is both int32 and int64"):
+        list(fl.Loader(fl.concat([dataset, narrow.map(dict)]), 600))
 
 
 def test_from_arrays_keeps_nesting_and_dtypes():

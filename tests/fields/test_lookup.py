@@ -54,7 +54,8 @@ def test_unknown_words_fall_in_tensorflows_buckets():
         "dog\rguinea pig\rcat\r",
         "0:dog\n\n2:cat\n1:guinea pig\n",
         "# pets\n0: dog\n 1 : guinea pig\n2:cat",
-        "item { id: 0 name: 'dog' } item: < id: 1, name: \"guinea\" ' pig' >\nitem{id:2;name:'\\143at'}",
+        "item { id: 0 name: 'dog' } item: < id: 1, name: \"guinea\" ' pig' >\n"
+        "item{id:2;name:'\\143at'}",
         "# pets\nitem {\n name: '/m/0'\n id: 0\n display_name: 'dog'\n keypoints { id: 5 }\n}\n"
         "item {\n id: 1\n name: 'guinea pig' # shy\n}\nitem {\n id: 2\n name: 'cat'\n}",
     ],

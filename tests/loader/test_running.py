@@ -113,3 +113,41 @@ def test_stats_say_where_the_time_goes(tmp_path):
     assert (stats["batches"], stats["rows"]) == (10, 100)
     assert stats["bytes_read"] == sum(path.stat().st_size for path in tmp_path.iterdir())
     assert min(stats["decode_seconds"], stats["seconds"]) >= 0.2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_memory_stays_within_the_budget_when_rows_grow(tmp_path):
+    lengths = np.repeat([1, 1000], [200_000, 30_000])
+    with fl.Writer(tmp_path / "a") as writer:
+        writer.write_batch(
+            {"x": fl.RaggedArray.from_lengths(np.ones(lengths.sum(), "i1"), lengths)}
+        )
+    code = """
+dataset = fl.open(sys.argv[1], {"x": fl.Ragged("int64")})
+list(fl.Loader(dataset[-3:], 1))
+before = peak_memory()
+print(sum(len(batch["x"]) for batch in fl.Loader(dataset, 32, memory="64MiB", threads=2)))
+print(peak_memory() - before)
+"""
+    rows, growth = map(int, run_script(PEAK_MEMORY + code, tmp_path).split())
+    assert rows == 230_000
+    assert growth < 64 << 20
+
+
+def test_a_loader_outlives_the_main_thread(tmp_path):
+    code = """
+        import threading
+        loader = fl.Loader(fl.open(sys.argv[1]), 10)
+        def train():
+            threading.main_thread().join()
+            print(len(list(loader)))
+        threading.Thread(target=train).start()
+    """
+    assert run_script(code, write_numbered(tmp_path, 500)) == "50\n"
+
+
+def test_shapes_may_differ_between_batches(tmp_path):
+    with fl.Writer(tmp_path / "a") as writer:
+        writer.write_batch({"x": [[n] * (1 + n // 2 % 3) for n in range(600)]})
+    batches = fl.Loader(fl.open(tmp_path, {"x": fl.Fixed("int64", -1)}), 2)
+    assert [batch["x"].shape for batch in batches] == [(2, 1), (2, 2), (2, 3)] * 100

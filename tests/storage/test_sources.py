@@ -68,3 +68,13 @@ def test_a_file_name_cannot_act_on_the_terminal(tmp_path):
     with pytest.raises(fl.DataError) as caught:
         fl.open(tmp_path)
     assert "\x1b" not in str(caught.value)
+
+
+def test_overlapping_patterns_repeat_nothing(folder):
+    assert list(fl.read_records(["data", "data/*-00000-*", "data/train@3"])) == [b"0", b"1", b"2"]
+
+
+def test_a_stale_set_of_shards_is_an_error(folder):
+    write_records(folder / "train-00000-of-00001", [b"0", b"1", b"2"])
+    with pytest.raises(fl.Error, match="two sets of shards"):
+        fl.open("data/train-*")

@@ -27,7 +27,7 @@ def encode(picture, kind="PNG", **options):
 
 def pillow(data, mode="RGB"):
     picture = Image.open(io.BytesIO(data))
-    return np.atleast_3d(np.array(picture.convert(mode) if mode else picture))
+    return np.atleast_3d(np.array(picture.convert("RGBA").convert(mode) if mode else picture))
 
 
 def png_chunk(kind, body):

@@ -44,3 +44,14 @@ def test_distributions():
     assert np.histogram(batch["u"], 4, (-1, 3))[0] == pytest.approx([1000] * 4, rel=0.1)
     assert np.bincount(batch["i"]) == pytest.approx([0, 0, *[1000] * 4], rel=0.1)
     assert (batch["z"].mean(), batch["z"].std()) == pytest.approx((5, 2), rel=0.05)
+
+
+def test_bounds_that_differ_by_row_must_say_so():
+    def draw(axes):
+        return ROWS[:4].map(lambda b, rng: {"i": rng.integers(b["n"][axes], b["n"][axes] + 1, 4)})
+
+    assert next(iter(fl.Loader(draw(np.s_[:, None]), 4)))["i"].tolist() == [
+        [n] * 4 for n in range(4)
+    ]
+    with pytest.raises(fl.ArgumentError, match="all 2 axes"):
+        list(fl.Loader(draw(np.s_[:]), 4))

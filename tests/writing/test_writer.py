@@ -3,6 +3,7 @@ import importlib.util
 import json
 import signal
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -75,7 +76,19 @@ def test_rows_bytes_and_batches_keep_their_order_through_shards(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "value", [1 << 63, np.uint64(1 << 63), 1e39, [1, b"a"], [[1], [1, 2]], 1j, object()], ids=type
+    "value",
+    [
+        1 << 63,
+        [1 << 63, 5],
+        np.ma.masked_equal([1], 1),
+        np.uint64(1 << 63),
+        1e39,
+        [1, b"a"],
+        [[1], [1, 2]],
+        1j,
+        object(),
+    ],
+    ids=type,
 )
 def test_a_bad_value_is_refused_and_the_other_rows_are_kept(tmp_path, value):
     with fl.Writer(tmp_path / "a") as writer:
@@ -128,3 +141,26 @@ def test_tensorflow_reads_what_we_write(tmp_path):
     """
     read = list(map(json.loads, run_script(code, cwd=tmp_path).splitlines()))
     assert read == [batch | {"f": batch["f"].tolist()}] * 3
+
+
+def test_threads_may_share_a_writer(tmp_path):
+    with fl.Writer(tmp_path / "a") as writer, ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda k: [writer.write({"n": n}) for n in range(k, 40_000, 4)], range(4)))
+    (batch,) = fl.Loader(fl.open(tmp_path), 40_000)
+    assert sorted(batch["n"]) == list(range(40_000))
+
+
+def test_a_key_keeps_one_type(tmp_path):
+    with fl.Writer(tmp_path / "a") as writer:
+        writer.write_batch({"x": [1, 2.5], "y": [[1], [0.5, 2]], "z": [[], [b"a"]]})
+        with pytest.raises(ValueError, match="'x' holds int64 values here, but float32"):
+            writer.write({"x": 0})
+        with pytest.raises(ValueError, match="Two entries give the key 'a/b'"):
+            writer.write({"a/b": 1, "a": {"b": 2}})
+    assert fl.open(tmp_path)[0]["y"].tolist() == [1.0]
+
+
+def test_a_writer_that_is_never_closed_says_so(tmp_path, caplog):
+    fl.Writer(tmp_path / "a").write(b"lost")
+    assert "never closed" in caplog.text
+    assert not list(tmp_path.iterdir())

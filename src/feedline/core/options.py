@@ -14,10 +14,12 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
-def whole_number(name: str, value: object, *, least: int = 0) -> int:
-    """Return `value` as an int, which must be at least `least`."""
+def whole_number(name: str, value: object, *, least: int = 0, most: int = 1 << 62) -> int:
+    """Return `value` as an int, which must lie within the bounds."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if value > most:
+        raise ArgumentError(f"{name} must be at most {most:,}, not {value:,}.")
     return int(value)
 
 

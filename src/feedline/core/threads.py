@@ -1,11 +1,12 @@
 """How many threads to use, and a map over them that keeps its order."""
 
 import contextlib
+import functools
 import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,17 @@ def usable_cores() -> int:
     return cores or 1
 
 
+def submit(executor: ThreadPoolExecutor, work: Callable[[], R]) -> Future[R]:
+    """Start `work`. Once the main thread has ended, executors refuse it, and it is done here."""
+    try:
+        return executor.submit(work)
+    except RuntimeError:
+        executor.shutdown()  # Earlier work ends first.
+        done: Future[R] = Future()
+        done.set_result(work())
+        return done
+
+
 def thread_map(
     work: Callable[[T, Tick], R], items: Sequence[T], threads: int, report: Tick
 ) -> list[R]:
@@ -40,6 +52,8 @@ def thread_map(
 
     with ThreadPoolExecutor(threads, "feedline") as executor:
         try:
-            return list(executor.map(lambda item: work(item, tick), items))
+            futures = [submit(executor, functools.partial(work, item, tick)) for item in items]
+            return [future.result() for future in futures]
         finally:
             stopped.set()
+            executor.shutdown(wait=False, cancel_futures=True)

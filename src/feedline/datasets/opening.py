@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from feedline.core.deferred import resolved
-from feedline.core.errors import ArgumentError, DataError, RowError
+from feedline.core.errors import ArgumentError, DataError, RowError, printable
 from feedline.core.options import one_of
 from feedline.core.spans import Spans
 from feedline.core.types import Batch
@@ -40,6 +40,8 @@ def open(
     one_of("on_error", on_error, ["raise"])
     declared = None if fields is None else flatten(fields)
     shared = None if index is None else Path(local_name(index)).absolute()
+    if shared and shared.is_file():
+        raise ArgumentError(f"index must be a folder, but {printable(shared)} is a file.")
     files = RecordFiles(find_files(source), shared)
     return Dataset(RecordTable(files, complete_fields(declared, lambda: survey_files(files))))
 

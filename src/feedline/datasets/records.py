@@ -1,11 +1,12 @@
 """The table whose rows are the records of TFRecord files."""
 
 import contextlib
+import itertools
 import os
 
 import numpy as np
 
-from feedline.core.errors import Error
+from feedline.core.errors import Error, RowError, renumbering
 from feedline.core.layout import Layout
 from feedline.core.request import Request
 from feedline.core.types import Array, Batch, Ints
@@ -26,6 +27,7 @@ class RecordTable(Table):
         self.known_columns = all(
             type(f).__module__.startswith("feedline.") for f in fields.values()
         )
+        self._by_batch = False  # Learnt when rows that agree in shape within batches differ across.
         self._wants_offsets = False  # Learnt when a field first asks, since they cost extra.
 
     def __len__(self) -> int:
@@ -44,7 +46,18 @@ class RecordTable(Table):
         def job() -> list[Batch]:
             offsets = np.empty(len(rows), np.int64) if self._wants_offsets else None
             records = Records(claim.records(offsets), rows, lambda: self._locations(rows, offsets))
-            return [self._schema.decode(records)]
+            if not self._by_batch:
+                try:
+                    return [self._schema.decode(records)]
+                except RowError:
+                    if len(request.bounds) == 2:
+                        raise
+            pieces = []
+            for start, stop in itertools.pairwise(request.bounds):
+                with renumbering(range(start, stop)):
+                    pieces.append(self._schema.decode(records[np.arange(start, stop)]))
+            self._by_batch = True
+            return pieces
 
         return job
 

@@ -27,6 +27,8 @@ class Table(ABC):
     fields: Fields
     known_columns = False
     """Whether the columns are sure to be those of `fields`, masks of padding aside."""
+    parts = 1
+    """How many tables a request is shared among."""
     transforms = 0
     """How many transforms a row has passed, which keeps the next one's draws apart from theirs."""
 

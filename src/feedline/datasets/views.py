@@ -15,7 +15,9 @@ from feedline.core.ragged import offsets_of, owner_of
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.table import Job, Table, batches_of
+from feedline.fields.base import Fields
 from feedline.fields.roles import roles_of
+from feedline.fields.schema import Schema
 from feedline.tfrecord.reader import Reader
 from feedline.transforms.base import Step, Transform
 from feedline.transforms.draws import Draws
@@ -27,7 +29,7 @@ class Selection(Table):
     def __init__(self, table: Table, rows: range | Ints) -> None:
         self._table, self._rows = table, rows
         self.fields, self.transforms = table.fields, table.transforms
-        self.known_columns = table.known_columns
+        self.known_columns, self.parts = table.known_columns, table.parts
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -62,7 +64,7 @@ class Mapped(Table):
             and not any(name.startswith("_") for name in step.on or ())
         ):
             step.targets(self._roles, self._roles)  # Refuse a wrong `on` now.
-        self.fields, self.transforms = table.fields, table.transforms + 1
+        self.fields, self.transforms, self.parts = table.fields, table.transforms + 1, table.parts
 
     def __len__(self) -> int:
         return len(self._table)
@@ -98,14 +100,12 @@ class Concatenation(Table):
         self._starts = offsets_of([len(table) for table in tables])
         filled = [table for table in tables if len(table)] or tables
         self.fields, self.transforms = filled[0].fields, max(table.transforms for table in tables)
+        self.parts = sum(table.parts for table in tables)
         # What a function returns is only known from its batches.
-        names = [table.fields.keys() for table in filled if not table.transforms]
-        for other in names:
-            if other != names[0]:
-                raise ArgumentError(
-                    f"Only some of the datasets have the fields {sorted(other ^ names[0])}. Open "
-                    "them with the same fields."
-                )
+        plain = [table for table in filled if table.known_columns and not table.transforms]
+        distinct = list({id(table.fields): table.fields for table in plain}.values())
+        for fields in distinct[1:]:
+            _check_alike(distinct[0], fields)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -118,9 +118,9 @@ class Concatenation(Table):
 
     def prepare(self, request: Request, reader: Reader) -> Job:
         owners = np.searchsorted(self._starts, request.rows, "right") - 1
-        parts = []
-        for number in np.unique(owners):
-            table, which = self._tables[number], np.flatnonzero(owners == number)
+        order, parts = np.argsort(owners, kind="stable"), []
+        for which in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            table = self._tables[number := owners[which[0]]]
             part = request.select(which)
             part = replace(part, rows=part.rows - self._starts[number])
             parts.append((table, part, which, table.prepare(part, reader)))
@@ -129,6 +129,16 @@ class Concatenation(Table):
     def describe(self, row: int) -> str:
         number = owner_of(row, self._starts)
         return self._tables[number].describe(row - int(self._starts[number]))
+
+
+def _check_alike(first: Fields, second: Fields) -> None:
+    ours, theirs = (Schema(fields).column_kinds() for fields in (first, second))
+    for name in sorted(ours.keys() | theirs.keys()):
+        if ours.get(name) != theirs.get(name):
+            raise ArgumentError(
+                f"{name!r} is {ours.get(name, 'absent')} in one dataset and "
+                f"{theirs.get(name, 'absent')} in another. Open them with the same fields."
+            )
 
 
 def _merge(parts: list[tuple[Table, Request, Ints, Job]], request: Request) -> list[Batch]:

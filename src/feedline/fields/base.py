@@ -43,6 +43,10 @@ class Records:
     locate: Callable[[], Array] | None = None
     """Returns each record's `path:offset`."""
 
+    def __getitem__(self, rows: Ints) -> "Records":
+        locate = self.locate
+        return Records(self.payloads[rows], self.ids[rows], locate and (lambda: locate()[rows]))
+
 
 @dataclass(eq=False, slots=True)
 class Columns:
@@ -68,12 +72,8 @@ class Columns:
 
     def select(self, rows: Ints) -> "Columns":
         """Return the same keys in some of the rows."""
-        records = self.records
-        if len(records.ids) == self.rows:  # Otherwise the rows are steps, which have no record.
-            locate = records.locate
-            records = Records(
-                records.payloads[rows], records.ids[rows], locate and (lambda: locate()[rows])
-            )
+        # Steps have no records of their own.
+        records = self.records[rows] if len(self.records.ids) == self.rows else self.records
         return Columns(self.name, records, len(rows), lambda spec: self.stored(spec)[rows])
 
     def key(self, spec: KeySpec) -> str:

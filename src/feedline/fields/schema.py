@@ -4,7 +4,11 @@ import functools
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+
+from feedline.core.batches import describe
 from feedline.core.errors import ArgumentError
+from feedline.core.spans import Spans
 from feedline.core.types import Batch
 from feedline.fields.base import Columns, Field, Fields, KeySpec, Records
 from feedline.protos.parser import Key, Parser
@@ -49,6 +53,11 @@ class Schema:
             else:
                 batch[name] = column
         return batch
+
+    def column_kinds(self) -> dict[str, str]:
+        """Return what each column is, in a few words."""
+        nothing = Records(Spans.of([]), np.empty(0, np.int64), lambda: np.empty(0, object))
+        return {name: describe(column) for name, column in self.decode(nothing).items()}
 
     def _stored(self, parsed: list[Stored], name: str, spec: KeySpec) -> Stored:
         try:

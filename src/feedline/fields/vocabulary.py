@@ -45,9 +45,8 @@ class Vocabulary:
             places: Any = slice(None)
             if not words.dtype.hasobject:
                 flat, places = np.unique(flat, return_inverse=True)
-            return self.ids(Spans.of(list(map(_as_word, flat.tolist()))))[places].reshape(
-                words.shape
-            )
+            ids: Ints = self.ids(Spans.of(list(map(_as_word, flat.tolist()))))[places]
+            return ids.reshape(words.shape)
         found = memory.empty(len(words), np.int64)
         _look_up(words.table, self._words.table, self._slots, self._ids, *self._unknown, found)
         return found

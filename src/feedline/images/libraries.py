@@ -6,7 +6,6 @@ pictures go through its public calls instead, one at a time.
 
 import ctypes
 import functools
-import sys
 from typing import Any
 
 import numpy as np
@@ -66,4 +65,4 @@ def _library(function: str) -> Any:
     """Return the module behind a public function, through which its libraries are found."""
     import imagecodecs
 
-    return ctypes.CDLL(sys.modules[getattr(imagecodecs, function).__module__].__file__)
+    return ctypes.CDLL(getattr(imagecodecs, function).__globals__["__file__"])

@@ -186,7 +186,8 @@ def _first_misfit(table: Array, shapes: Ints, channels: int) -> int:
     for i in range(len(table)):
         found = table[i]["height"], table[i]["width"], np.int32(channels or table[i]["channels"])
         for axis in range(shapes.shape[1]):
-            if axis > 2 or shapes[i % len(shapes), axis] not in (-1, found[axis]):
+            size = shapes[i % len(shapes), axis]
+            if axis > 2 or (size >= 0 and size != found[axis]):
                 return i
     return -1
 

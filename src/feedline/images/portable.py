@@ -1,6 +1,12 @@
-"""Decoding one picture through imagecodecs' public calls: for unusual ones, and as a fallback."""
+"""Decoding one picture through libraries' public calls: for unusual ones, and as a fallback.
+
+JPEG and PNG go to imagecodecs, which keeps 16 bits. The others go to Pillow, which composes
+animations, and does not crash on a damaged BMP as imagecodecs does.
+"""
 
 import ctypes
+import io
+import itertools
 import struct
 import zlib
 
@@ -9,52 +15,45 @@ import numpy as np
 from feedline.core.errors import RowError
 from feedline.core.types import Array, Struct
 from feedline.images.headers import DAMAGED, MOST_PIXELS, PALETTE, TOO_LARGE, problem
-from feedline.images.pixels import BMP, GIF, JPEG, PNG, RAW, UINT8, WEBP, dtype_of
+from feedline.images.pixels import FORMAT_NAMES, JPEG, PNG, RAW, UINT8, dtype_of
 
 
-def decode_picture(picture: Struct, row: int, *, indices: bool, grey: bool = False) -> Array:
-    """Return `[H, W, C]`. Of an animation, that is the first frame."""
-    return _checked(picture, row, indices, grey, 0)[0]  # type: ignore[no-any-return]
-
-
-def decode_frames(picture: Struct, row: int, *, indices: bool) -> Array:
-    """Return `[frames, H, W, C]`."""
-    return _checked(picture, row, indices, False, None)
-
-
-def _checked(picture: Struct, row: int, indices: bool, grey: bool, frame: int | None) -> Array:
-    data, size = (
-        ctypes.string_at(int(picture["address"]), int(picture["size"])),
-        picture[["height", "width"]].item(),
-    )
-    if picture["format"] == RAW:
-        return np.frombuffer(data, dtype_of(picture["type"])).reshape(1, *size, -1)
+def decode_frames(
+    picture: Struct, row: int, *, indices: bool, grey: bool = False, first: bool = False
+) -> list[Array]:
+    """Return `[H, W, C]` for each frame, or just for the `first`."""
+    data = ctypes.string_at(int(picture["address"]), int(picture["size"]))
+    kind, *size = picture[["format", "height", "width"]].item()
+    if kind == RAW:
+        return [np.frombuffer(data, dtype_of(picture["type"])).reshape(*size, -1)]
     try:
-        if picture["format"] == GIF and _gif_pixels(data, frame is None) > MOST_PIXELS:
-            raise RowError(row, problem(picture, TOO_LARGE))
-        frames = _decode(data, picture["format"], indices, grey, frame)
-    except (RuntimeError, ValueError, IndexError, OverflowError, struct.error) as error:
-        raise RowError(row, problem(picture, DAMAGED, f"{error}"[:100])) from None
-    if frames.shape[1:3] != size:
+        if kind in (JPEG, PNG):
+            frames = [_jpeg(data, grey) if kind == JPEG else _png(data, indices)]
+        else:
+            most = 1 if first else MOST_PIXELS // (size[0] * size[1]) + 1
+            frames = _by_pillow(data, FORMAT_NAMES[kind], int(picture["channels"]), most)
+    except Exception as error:  # Codecs raise errors of every kind.
+        fault = TOO_LARGE if "DecompressionBomb" in type(error).__name__ else DAMAGED
+        raise RowError(row, problem(picture, fault, f"{error}"[:100])) from None
+    if len(frames) * size[0] * size[1] > MOST_PIXELS:
+        raise RowError(row, problem(picture, TOO_LARGE))
+    if any(list(frame.shape[:2]) != size for frame in frames):
         raise RowError(row, problem(picture, DAMAGED, "its header gives another size"))
-    if picture["type"] == UINT8 and frames.dtype == np.uint16:
-        frames = (frames >> (8 if picture["format"] == PNG else 4)).astype(np.uint8)
+    if picture["type"] == UINT8 and frames[0].dtype == np.uint16:
+        return [(frames[0] >> (8 if kind == PNG else 4)).astype(np.uint8)]
     return frames
 
 
-def _decode(data: bytes, kind: int, indices: bool, grey: bool, frame: int | None) -> Array:
-    import imagecodecs
+def _by_pillow(data: bytes, kind: str, channels: int, most: int) -> list[Array]:
+    from PIL import Image, ImageSequence
 
-    if kind == GIF:
-        frames = imagecodecs.gif_decode(data, asrgb=not indices, index=frame)
-        frames = frames[..., None] if indices else frames
-    elif kind == WEBP:
-        frames = imagecodecs.webp_decode(data, frame)
-    elif kind == BMP:
-        frames = np.atleast_3d(imagecodecs.bmp_decode(data, asrgb=False if indices else None))
-    else:
-        frames = _jpeg(data, grey) if kind == JPEG else _png(data, indices)
-    return np.asarray(frames).reshape(-1, *frames.shape[-3:])
+    frames = []
+    with Image.open(io.BytesIO(data), formats=[kind]) as opened:
+        for frame in itertools.islice(ImageSequence.Iterator(opened), most):
+            if channels != 1 or frame.mode not in ("1", "L", "P"):
+                frame = frame.convert("RGBA" if channels == 4 else "RGB")
+            frames.append(np.atleast_3d(np.array(frame, np.uint8)))
+    return frames
 
 
 def _jpeg(data: bytes, grey: bool) -> Array:
@@ -68,7 +67,7 @@ def _jpeg(data: bytes, grey: bool) -> Array:
         if not np.array_equal(pixels, longer):
             raise ValueError("its data ends early")
     if pixels.shape[2] == 4:  # CMYK, inverted as Adobe writes it.
-        return ((pixels[..., :3].astype(np.uint16) * pixels[..., 3:] + 127) // 255).astype(np.uint8)
+        return np.asarray((pixels[..., :3].astype("u2") * pixels[..., 3:] + 127) // 255, np.uint8)
     if grey and pixels.shape[2] == 3:
         return np.atleast_3d(jpeg8_decode(data, outcolorspace="GRAYSCALE"))
     return pixels
@@ -91,23 +90,3 @@ def _png(data: bytes, indices: bool) -> Array:
     if indices and data[25] == PALETTE:
         return pixels[..., :1]
     return pixels // (255 // ((1 << data[24]) - 1)) if indices and data[24] < 8 else pixels
-
-
-def _gif_pixels(data: bytes, composed: bool) -> int:
-    """Return the pixels of all the frames, each of which the library decodes."""
-
-    def palette_size(flags: int) -> int:
-        return 6 << (flags & 7) if flags & 0x80 else 0
-
-    width, height, flags = struct.unpack_from("<HHB", data, 6)
-    total, position = 0, 13 + palette_size(flags)
-    while data[position] in b",!":
-        if data[position] == ord(","):
-            columns, rows, flags = struct.unpack_from("<HHB", data, position + 5)
-            total += max(rows * columns, height * width * composed)
-            position += 9 + palette_size(flags)
-        position += 2
-        while data[position]:
-            position += data[position] + 1
-        position += 1
-    return total

@@ -15,7 +15,6 @@ from feedline.core.native import array_at, call
 from feedline.core.options import MIB
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Bytes, Struct, i64
-from feedline.images import portable
 from feedline.images.geometry import ANTIALIAS, HALF_PIXEL, find_taps, most_taps, whole
 from feedline.images.guard import MESSAGE_CODE
 from feedline.images.headers import DAMAGED, problem, read_headers
@@ -36,6 +35,7 @@ from feedline.images.pixels import (
     type_of,
 )
 from feedline.images.png import decode_png, png_room
+from feedline.images.portable import decode_frames
 from feedline.images.resample import (
     BETWEEN_TWO,
     NEAREST,
@@ -109,7 +109,7 @@ class Render:
         return targets
 
     def _decode_one(self, picture: Struct, row: int, channels: int) -> Pixels:
-        array = portable.decode_picture(picture, row, indices=self.mask, grey=channels == 1)
+        (array,) = decode_frames(picture, row, indices=self.mask, grey=channels == 1, first=True)
         if self.mask and channels == 1 and array.shape[2] >= 3:
             if (array[..., :3] != array[..., :1]).any():
                 raise RowError(

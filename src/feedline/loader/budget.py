@@ -8,6 +8,7 @@ from feedline.planning.plan import Batching
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
 _REQUEST_SIZE = 8 * MIB
 _REQUEST_WORK = 0.025
+_PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
 _REQUEST_TIME = 1.0
 _MOST_BATCHES = 256
 _ROW_PLAN = 64  # Bytes that a row's number, key, ticket and span take.
@@ -16,7 +17,9 @@ _ROW_PLAN = 64  # Bytes that a row's number, key, ticket and span take.
 class Budget:
     """Memory goes first to the shuffle pool, and the rest to requests, whose cost is learnt."""
 
-    def __init__(self, order: Order, batching: Batching, memory: int, threads: int) -> None:
+    def __init__(
+        self, order: Order, batching: Batching, memory: int, threads: int, parts: int
+    ) -> None:
         self.memory, self._threads, self._batch_size = memory, threads, batching.batch_size
         self._largest_batch = min(batching.batch_size, len(order) * (batching.epochs or 1 << 40))
         self._stored = order.size / max(1, len(order))
@@ -29,6 +32,12 @@ class Budget:
         self.decoded: float | None = None
         """The bytes in a decoded row, once that is known."""
         self._work = self._time = float("inf")
+        self._stored_lately = self._stored
+        self._work_limit = _REQUEST_WORK + _PART_WORK * parts
+
+    def knows(self, rows: int, stored: int) -> bool:
+        """Return whether rows of so many stored bytes are like those that were measured."""
+        return self.decoded is not None and stored <= 2 * rows * self._stored_lately
 
     def cost(self, rows: int) -> int:
         """Return the memory that decoding takes: the result, and as much again on the way."""
@@ -40,20 +49,21 @@ class Budget:
             return 1
         size = min(_REQUEST_SIZE, self.for_requests // (6 * self._threads))
         rows = min(
-            size / max(self._stored, self.decoded, _ROW_PLAN),
-            _REQUEST_WORK / self._work,
+            size / max(self._stored_lately, self.decoded, _ROW_PLAN),
+            self._work_limit / self._work,
             _REQUEST_TIME / self._time,
         )
         return max(1, min(int(rows / self._batch_size), _MOST_BATCHES))
 
-    def learn(self, rows: int, size: int, work: float, time: float) -> None:
+    def learn(self, rows: int, stored: int, size: int, work: float, time: float) -> None:
         """Take note of a request's result and of its seconds on a core and by the clock.
 
         The first result must fit. Later, larger ones only make requests run one at a time.
         """
         if self.decoded is None and not self.fits(size / rows):
-            raise self._refusal(size / rows)
+            raise self.refusal(size / rows)
         self.decoded = max(size / rows, 0.95 * (self.decoded or 0))
+        self._stored_lately = max(stored / rows, 0.95 * self._stored_lately)
         # These rise slowly, because the request that reads a new pool says little about the next.
         self._work = min(max(work, 1e-6) / rows, 1.5 * self._work)
         self._time = min(max(time, 1e-6) / rows, 1.5 * self._time)
@@ -62,7 +72,8 @@ class Budget:
         """Return whether there is room for the pool and for a batch of rows of this size."""
         return self._largest_batch * (self._stored + decoded) <= self.for_requests
 
-    def _refusal(self, decoded: float) -> ArgumentError:
+    def refusal(self, decoded: float) -> ArgumentError:
+        """Return the error for too little memory, with a figure that would do."""
         batch = self._largest_batch * (self._stored + decoded)
         return ArgumentError(
             f"memory={format_size(self.memory)!r} cannot hold the shuffle pool "

@@ -1,17 +1,19 @@
 """The loader that users hold: its options, and where it stands among passes and epochs."""
 
 import contextlib
-import operator
 import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from feedline.core.batches import size_in_memory
 from feedline.core.errors import ArgumentError, EndlessError, Error, OutOfRangeError
 from feedline.core.memory import Recycler
 from feedline.core.options import GIB, byte_size, format_size, one_of, whole_number
+from feedline.core.request import Request
 from feedline.core.types import Batch
 from feedline.datasets.dataset import Dataset, table_of
 from feedline.datasets.table import decode
@@ -30,7 +32,6 @@ _COMPRESSED_GROUP = 16 * GIB
 class Loader:
     """Makes the batches of a dataset, on threads. Each `for` is one pass, in a new order.
 
-    >>> import numpy as np
     >>> from feedline import from_arrays
     >>> [batch["n"].tolist() for batch in Loader(from_arrays({"n": np.arange(5)}), batch_size=2)]
     [[0, 1], [2, 3], [4]]
@@ -65,9 +66,9 @@ class Loader:
         memory: int | str = "1GiB",
     ) -> None:
         self.dataset, self._table = dataset, table_of(dataset)
-        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.batch_size = whole_number("batch_size", batch_size, least=1, most=1 << 31)
         self._shuffle = bool(one_of("shuffle", shuffle, [False, True]))
-        self._seed = whole_number("seed", seed, least=-(1 << 63))
+        self._seed = whole_number("seed", seed, least=-(1 << 63), most=1 << 128)
         self._epochs = None if epochs is None else whole_number("epochs", epochs, least=1)
         self._last = one_of("last", last, ["short", "drop", "pad"])
         self._shard = shard
@@ -166,7 +167,7 @@ class Loader:
         Steps count from the start of the current or latest pass, or of one that began at `epoch`.
         """
         plan = self._plan(self._shown_epoch if epoch is None else whole_number("epoch", epoch))
-        number = operator.index(step) + (plan.steps or 0) * (step < 0)
+        number = whole_number("step", step, least=-(1 << 62)) + (plan.steps or 0) * (step < 0)
         if number < 0 or (plan.steps is not None and number >= plan.steps):
             raise OutOfRangeError(f"There is no step {step} in a pass of {plan.steps} steps.")
         return decode(self._table, plan.request(number, 1))[0]
@@ -199,10 +200,13 @@ class Loader:
                 f"cache holds {format_size(cache_limit())}. Raise FEEDLINE_CACHE_SIZE, or lower "
                 "shuffle_group."
             )
-        budget = self._budget or Budget(order, plan.batching, self._memory, self._threads)
+        budget = self._budget or Budget(
+            order, plan.batching, self._memory, self._threads, self._table.parts
+        )
         if plan.steps != 0 and budget.decoded is None and not budget.fits():
-            request = plan.request(0, 1)  # Measure a batch, to name a figure that will do.
-            budget.learn(len(request), size_in_memory(decode(self._table, request)), 1, 1)
+            rows = np.arange(min(len(self._table), self.batch_size, 16))
+            sample = decode(self._table, Request(rows, rows, [0, len(rows)]))
+            raise budget.refusal(size_in_memory(sample) / len(rows))
         self._budget = budget
         return budget
 

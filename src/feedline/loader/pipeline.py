@@ -1,5 +1,6 @@
 """One pass at work: the caller's thread plans and claims, and workers read and decode."""
 
+import functools
 import time
 from collections import deque
 from collections.abc import Generator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from feedline.core.batches import size_in_memory
 from feedline.core.memory import Recycler
 from feedline.core.request import Request
+from feedline.core.threads import submit
 from feedline.core.types import Batch
 from feedline.datasets.table import Job, Table, decode_until_error
 from feedline.loader.budget import Budget
@@ -34,6 +36,7 @@ class _Result:
 class _Task:
     request: Request
     job: Job
+    stored: int
     cost: int
     future: "Future[_Result] | None" = None
 
@@ -57,6 +60,7 @@ class Pipeline:
         self._reader = Reader(budget.cache)
         self._running: deque[_Task] = deque()
         self._waiting: _Task | None = None  # Claimed, but there is no memory for it yet.
+        self._measuring: _Task | None = None  # Until it is done, there is no telling what fits.
         self._used = 0
         self._step = 0
         self._count = 0
@@ -80,7 +84,7 @@ class Pipeline:
             self._workers.shutdown(wait=False, cancel_futures=True)
             self._advisor.shutdown(wait=False, cancel_futures=True)
             self._running.clear()
-            self._waiting, self._reader = None, Reader()
+            self._waiting, self._measuring, self._reader = None, None, Reader()
 
     def _wait_for(self, task: _Task) -> _Result:
         assert task.future
@@ -89,22 +93,31 @@ class Pipeline:
         self._stats.wait_seconds += time.perf_counter() - began
         self._stats.read_seconds += result.reading
         self._stats.decode_seconds += result.time - result.reading
+        if task is self._measuring:
+            self._measuring = None
         if not result.error:
-            self._budget.learn(len(task.request), result.size, result.work, result.time)
+            self._budget.learn(
+                len(task.request), task.stored, result.size, result.work, result.time
+            )
         return result
 
     def _top_up(self) -> None:
         began = time.perf_counter()
-        # Until a decoded batch has been measured, there is no telling how many fit.
-        depth = 1 if self._budget.decoded is None else max(_LEAST_DEPTH, 3 * self._threads)
-        while len(self._running) < depth and (task := self._waiting or self._next_task()):
+        depth = max(_LEAST_DEPTH, 3 * self._threads)
+        while len(self._running) < depth and not self._measuring:
+            if not (task := self._waiting or self._next_task()):
+                break
             if self._used and self._used + task.cost > self._budget.for_requests:
                 self._waiting = task
                 break
             self._waiting = None
             self._used += task.cost
-            task.future = self._workers.submit(self._run, task.request, task.job)
+            task.future = submit(
+                self._workers, functools.partial(self._run, task.request, task.job)
+            )
             self._running.append(task)
+            if not self._budget.knows(len(task.request), task.stored):
+                self._measuring = task
         room, wanted = self._budget.for_requests - self._used, self._budget.cache + self._used
         self._recycler.spare = max(0, min(room, max(self._recycler.spare, wanted)))
         self._stats.plan_seconds += time.perf_counter() - began
@@ -118,14 +131,21 @@ class Pipeline:
         self._count = count
         if steps is not None:
             count = min(count, max(1, (steps - self._step) // (2 * self._threads)))
+        task = self._claim(count)
+        if count > 1 and not self._budget.knows(len(task.request), task.stored):
+            task, self._count = self._claim(1, task.cost - self._budget.cost(len(task.request))), 1
+        self._step += len(task.request.bounds) - 1
+        return task
+
+    def _claim(self, count: int, overflow: int = 0) -> _Task:
         request = self._plan.request(self._step, count)
-        self._step += len(request.bounds) - 1
         job = self._table.prepare(request, self._reader)
-        chunks, overflow = self._reader.take_news()
-        for chunk in chunks:
+        news = self._reader.take_news()
+        for chunk in news.chunks:
             self._stats.bytes_read += chunk.stored_size
-            self._advisor.submit(advise, chunk.files, chunk.blocks)
-        return _Task(request, job, self._budget.cost(len(request)) + overflow)
+            submit(self._advisor, functools.partial(advise, chunk.files, chunk.blocks))
+        cost = self._budget.cost(len(request)) + overflow + news.overflow
+        return _Task(request, job, news.stored, cost)
 
     def _run(self, request: Request, job: Job) -> _Result:
         work, began, reading = time.thread_time(), time.perf_counter(), read_clock()

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
+import numpy as np
+
 from feedline.core.errors import ArgumentError
 
 VERSION = 1
@@ -38,6 +40,7 @@ class State:
                 f"The loader state has version {saved['version']!r:.40}, and this feedline reads "
                 f"version {VERSION}. Upgrade feedline."
             )
+        saved = {k: v.item() if isinstance(v, np.generic) else v for k, v in saved.items()}
         for field in fields(cls):
             if field.name not in saved or not isinstance(saved[field.name], field.type):  # type: ignore[arg-type]
                 raise _damaged(field.name)
@@ -56,7 +59,8 @@ class State:
             raise ArgumentError(
                 f"The state was saved from other data: {self.rows:,} rows with the fingerprint "
                 f"{self.data!r:.40}, not {current.rows:,} with {current.data!r}. Open the same "
-                "records in the same order, or start afresh with set_epoch."
+                "records, cut into the same files and in the same order, or start afresh with "
+                "set_epoch."
             )
         for name in ("shuffle", "seed", "shuffle_pool")[: 3 if self.shuffle else 2]:
             if (saved := getattr(self, name)) != getattr(current, name):

@@ -17,6 +17,7 @@ from feedline.core.options import byte_size, format_size
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _ABANDONED_AFTER = 3600  # Seconds without a write, after which a partial file's writer is dead.
+_reserved: dict[tuple[Path, int], int] = {}
 
 
 def cache_folder(part: str) -> Path:
@@ -88,8 +89,7 @@ def store_inflated(path: Path, pieces: Iterable[bytes], origin: Path) -> None:
                         f"({format_size(limit)}). Raise FEEDLINE_CACHE_SIZE, or decompress it."
                     )
                 file.write(piece)
-            room = limit - file.tell()
-            _trim(path.parent, room)
+            _make_room(path.parent, file.tell(), limit)
     except StorageError:
         raise
     except OSError as error:
@@ -97,6 +97,13 @@ def store_inflated(path: Path, pieces: Iterable[bytes], origin: Path) -> None:
             f"Cannot inflate {printable(origin)} into {path.parent}: {error.strerror}. Free some "
             "space, lower FEEDLINE_CACHE_SIZE, or set FEEDLINE_CACHE_DIR to a larger disk."
         ) from error
+
+
+def _make_room(folder: Path, size: int, limit: int) -> None:
+    """Listing the folder for each of many files would take quadratic time, so room is reserved."""
+    if (room := _reserved.get((folder, limit), 0)) < size:
+        _trim(folder, limit - (room := max(size, limit // 64)))
+    _reserved[folder, limit] = room - size
 
 
 def _trim(folder: Path, room: int) -> None:

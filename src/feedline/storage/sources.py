@@ -22,6 +22,7 @@ SIDE_FILES = (
 """Names that a folder or a pattern passes over. Content never decides: it may be damaged."""
 
 _SIDE_FILE = re.compile("|".join(map(fnmatch.translate, SIDE_FILES)))
+_ONE_OF_N = re.compile(r"(.*)-\d+-of-(\d+)([^/]*)")
 _SHARDED = re.compile(r"(.+)@([1-9]\d{0,6})(\.[^/]*)?")
 
 
@@ -31,13 +32,19 @@ def find_files(source: Source) -> list[Path]:
         [source] if isinstance(source, str | bytes) or not isinstance(source, Iterable) else source
     )
     files: list[Path] = []
+    matches: set[Path] = set()  # A file that patterns match is read once, however many do.
     for name in map(local_name, items):
         try:
-            files += (path.absolute() for path in _expand(name))
+            found = [path.absolute() for path in _expand(name)]
+            if found == [Path(name).absolute()]:
+                files += found
+            else:
+                matches.update(found)
         except MissingFileError:
             raise
         except OSError as error:
             raise storage_error("list", name, error) from error
+    files += matches.difference(files)
     if not files:
         raise ArgumentError("source is an empty list. Give at least one path or pattern.")
     return sorted(files, key=str)
@@ -94,6 +101,14 @@ def _expand(name: str) -> list[Path]:
 def _data_files(paths: Iterable[Path], subject: str) -> list[Path]:
     found = list(paths)
     if files := [path for path in found if not (_SIDE_FILE.match(path.name) or path.is_dir())]:
+        counts: dict[tuple[str, str], re.Match[str]] = {}
+        for match in filter(None, map(_ONE_OF_N.fullmatch, sorted(map(str, files)))):
+            if (other := counts.setdefault((match[1], match[3]), match))[2] != match[2]:
+                raise ArgumentError(
+                    f"{subject} two sets of shards, as {printable(other[0])} and "
+                    f"{printable(match[0])}, which probably repeat each other. Remove the old set, "
+                    "or name those that you want as name@N."
+                )
         return files
     if found:
         raise MissingFileError(

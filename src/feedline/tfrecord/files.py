@@ -69,6 +69,11 @@ class RecordFiles:
         return Spans.of([os.fsencode(shard.plain_path()) + b"\0" for shard in self.shards])
 
     @functools.cached_property
+    def record_sizes(self) -> Array:
+        """The mean bytes of a record in each block."""
+        return self.blocks["size"] // self.blocks["count"]
+
+    @functools.cached_property
     def guide(self) -> tuple[Ints, int]:
         """A table and a shift: a row's block lies from `table[row >> shift]` to the next entry."""
         shift = max(0, (len(self) // max(1, len(self.blocks))).bit_length() - 1)

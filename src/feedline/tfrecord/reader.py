@@ -17,7 +17,7 @@ from feedline.core import memory
 from feedline.core.kernel import brief_kernel
 from feedline.core.native import array_at
 from feedline.core.spans import Spans
-from feedline.core.types import Ints
+from feedline.core.types import Array, Ints
 from feedline.tfrecord.chunk import CHUNK_SIZE, Chunk, check_faults, cut_into_chunks
 from feedline.tfrecord.files import RecordFiles
 
@@ -36,13 +36,23 @@ class _Shelf:
     oldest: int = 1
 
 
+@dataclass
+class News:
+    """What the latest claims brought."""
+
+    chunks: list[Chunk] = field(default_factory=list)
+    overflow: int = 0
+    """The bytes that they, or earlier claims, hold outside the cache until they are done."""
+    stored: int = 0
+    """About how many bytes their own records have."""
+
+
 class Reader:
     """Keeps the newest `capacity` bytes of blocks. One thread at a time may claim."""
 
     def __init__(self, capacity: int = 0) -> None:
         self.capacity = capacity
-        self._overflow = 0
-        self._new: list[Chunk] = []
+        self._news = News()
         self._shelves: dict[RecordFiles, _Shelf] = {}
         self._arrivals: deque[_Shelf] = deque()  # The shelf of each cached chunk, oldest first.
         self._cached = 0
@@ -54,15 +64,17 @@ class Reader:
         oldest, chunks = shelf.oldest, list(shelf.chunks)
         tickets, missing = np.empty((2, len(rows)), np.int64)
         arguments = rows, files.layout.starts, *files.guide, shelf.tickets, oldest, tickets, missing
-        if not (count := _find_tickets(*arguments)):
+        count, stored = _find_tickets(*arguments, files.record_sizes)
+        self._news.stored += stored
+        if not count:
             return Claim(tickets, oldest, chunks, 0)
 
         blocks = np.sort(missing[:count])
         new = cut_into_chunks(files, blocks)
         for serial, chunk in enumerate(new, oldest + len(chunks)):
             shelf.tickets[chunk.blocks] = chunk.starts[:-1] + (serial << _PLACE_BITS)
-        _find_tickets(*arguments)
-        self._new += new
+        _find_tickets(*arguments, files.record_sizes)
+        self._news.chunks += new
 
         size = sum(chunk.size for chunk in new)
         if size <= self.capacity:
@@ -71,17 +83,14 @@ class Reader:
         shelf.tickets[blocks] = 0
         records = sum(int(chunk.starts[-1]) for chunk in new)
         if size > CHUNK_SIZE and records > 2 * len(rows):  # Most of these records are not wanted.
-            self._overflow += CHUNK_SIZE + size * len(rows) // records
+            self._news.overflow += CHUNK_SIZE + size * len(rows) // records
             return Claim(tickets, oldest, chunks + new, len(chunks) + len(new))
-        self._overflow += size
+        self._news.overflow += size
         return Claim(tickets, oldest, chunks + new, 0)
 
-    def take_news(self) -> tuple[list[Chunk], int]:
-        """Return the chunks that the latest claims added, and the bytes that those claims, or
-        earlier ones, hold outside the cache until they are done.
-        """
-        news = self._new, self._overflow
-        self._new, self._overflow = [], 0
+    def take_news(self) -> News:
+        """Return what the claims since the last call brought."""
+        news, self._news = self._news, News()
         return news
 
     def _keep(self, shelf: _Shelf, new: list[Chunk], size: int) -> None:
@@ -93,7 +102,7 @@ class Reader:
             loser.oldest += 1
             evicted = loser.chunks.popleft().size
             self._cached -= evicted
-            self._overflow += evicted
+            self._news.overflow += evicted
 
 
 @dataclass
@@ -152,9 +161,10 @@ def _find_tickets(
     oldest: int,
     tickets: Ints,
     missing: Ints,
-) -> int:
-    """Fill `tickets`, or list the blocks that have none in `missing`. Returns their number."""
-    count = 0
+    record_sizes: Array,
+) -> tuple[int, int]:
+    """Fill `tickets`, or list the blocks with none. Returns how many, and the rows' bytes."""
+    count = stored = 0
     for i in range(len(rows)):
         row = rows[i]
         block, last = guide[row >> shift], guide[(row >> shift) + 1]
@@ -167,7 +177,8 @@ def _find_tickets(
             missing[count] = block
             count += 1
         tickets[i] = block_tickets[block] + row - starts[block]
-    return count
+        stored += record_sizes[block]
+    return count, stored
 
 
 @brief_kernel

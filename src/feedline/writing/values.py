@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from feedline.core.ragged import RaggedArray, offsets_of
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Ints
 from feedline.fields.dtypes import convert
-from feedline.protos.wire import BYTES, FLOATS, INTEGERS
+from feedline.protos.wire import BYTES, FLOATS, INTEGERS, KIND_NAMES
 
 _DTYPES: dict[int, np.dtype[Any]] = {INTEGERS: np.dtype(np.int64), FLOATS: np.dtype(np.float32)}
 _KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
@@ -23,6 +23,7 @@ _SCALARS: dict[Any, tuple[int, Any]] = {
     **dict.fromkeys([float, np.float32, np.float64], (FLOATS, _PACK_FLOAT)),
     bytes: (BYTES, lambda value: [value]),
 }
+_LEAVES = {*_SCALARS, str, list, np.ndarray}
 
 
 @dataclass(eq=False, slots=True)
@@ -41,8 +42,10 @@ class Lists:
 class Rows:
     """Rows that gather one by one, to be encoded together. They are copied at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: dict[str, int]) -> None:
+        """`kinds` has the kind of each key that was written before, and is added to."""
         self.count = self.size = 0
+        self._kinds = kinds
         self._cells: dict[tuple[str, int], dict[int, Any]] = {}
 
     def add(self, row: Mapping[str, Any]) -> None:
@@ -56,6 +59,7 @@ class Rows:
                 if value is not None:
                     kind, values = _as_list(name, value)
                     cells.append((name, kind, values if kind == BYTES else values.tobytes()))
+        fix_kinds(self._kinds, cells)
         for name, kind, data in cells:
             if (column := self._cells.get((name, kind))) is None:
                 column = self._cells[name, kind] = {}
@@ -80,6 +84,19 @@ class Rows:
         return columns
 
 
+def fix_kinds(kinds: dict[str, int], cells: Sequence[tuple[str, int, Any]]) -> None:
+    """Note the kinds of new keys, unless a key would have two, which no field could read."""
+    new = [(name, kind) for name, kind, _ in cells if kind and kinds.get(name) != kind]
+    for name, kind in new:
+        if name in kinds:
+            raise ArgumentError(
+                f"{name!r} holds {KIND_NAMES[kind]} values here, but {KIND_NAMES[kinds[name]]} "
+                "values in earlier rows. Give it one type throughout, such as 0.0 for 0."
+            )
+        _as_bytes(name, [name])
+    kinds.update(new)
+
+
 def batch_lists(batch: Mapping[str, Any]) -> tuple[list[Lists], int]:
     """Return a batch by key, and its number of rows."""
     columns, lengths = [], {}
@@ -90,10 +107,7 @@ def batch_lists(batch: Mapping[str, Any]) -> tuple[list[Lists], int]:
         elif isinstance(column, RaggedArray):
             columns.append(_ragged_lists(name, column))
         elif isinstance(column, list | tuple) or getattr(column, "dtype", None) == np.dtype("O"):
-            rows = Rows()
-            for value in column:
-                rows.add({name: value})
-            columns += rows.lists()
+            columns += _listed(name, column)
         elif hasattr(column, "__array__") and np.ndim(column):
             kind, values = _as_values(name, column)
             columns.append(Lists(name, kind, values, len(values) // max(1, len(column))))
@@ -108,17 +122,42 @@ def batch_lists(batch: Mapping[str, Any]) -> tuple[list[Lists], int]:
     return columns, max(lengths.values())
 
 
-def flat_items(nest: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield the entries of a dict, with nested names joined by `/`."""
+def _listed(name: str, column: Sequence[Any]) -> list[Lists]:
+    """Return a column that has a value, a list or None for each row."""
+    types = set(map(type, column))
+    if types and types <= {int, float}:
+        return [Lists(name, *_as_values(name, column), 1)]
+    if types == {bytes}:
+        return [Lists(name, BYTES, Spans.of(column), 1)]
+    cells = [None if value is None else _as_list(name, value) for value in column]
+    floats, rows = any(cell and cell[0] == FLOATS for cell in cells), Rows({})
+    for cell in cells:  # One float makes floats of all the numbers, as it does in an array.
+        values = cell and (
+            cell[1].astype(np.float32) if floats and cell[0] == INTEGERS else cell[1]
+        )
+        if cell and cell[0] == BYTES:
+            values = np.array(values, object)
+        rows.add({name: [] if cell and not cell[0] else values})
+    return rows.lists()
+
+
+def flat_items(nest: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+    """Return the entries of a dict, with nested names joined by `/`."""
     if not isinstance(nest, Mapping):
         raise ArgumentError(f"Expected a dict of keys and values, not {nest!r:.80}.")
+    if set(map(type, nest)) == {str} and set(map(type, nest.values())) <= _LEAVES:
+        return nest.items()
+    flat: dict[str, Any] = {}
     for name, value in nest.items():
         if not isinstance(name, str):
             raise ArgumentError(f"A key must be a string, not {name!r}.")
+        entries = {name: value}
         if isinstance(value, dict):
-            yield from ((f"{name}/{inner}", item) for inner, item in flat_items(value))
-        else:
-            yield name, value
+            entries = {f"{name}/{inner}": item for inner, item in flat_items(value)}
+        if clash := entries.keys() & flat.keys():
+            raise ArgumentError(f"Two entries give the key {min(clash)!r}. Rename one.")
+        flat |= entries
+    return flat.items()
 
 
 def _ragged_lists(name: str, column: RaggedArray) -> Lists:
@@ -153,6 +192,14 @@ def _as_list(name: str, value: Any) -> tuple[int, Any]:
         return BYTES, _as_bytes(name, array.reshape(-1).tolist())
     if array.size == 0 and isinstance(value, list | tuple):
         return 0, array.reshape(-1)  # Nothing says what kind an empty list has.
+    if getattr(value, "mask", None) is not None and np.ma.is_masked(value):
+        raise ArgumentError(f"{name!r} has masked values. Fill them, or write None for a row.")
+    if (
+        array.dtype.kind == "f"
+        and isinstance(value, list | tuple)
+        and set(map(type, value)) == {int}
+    ):
+        raise _unwritable(name, max(value))
     if array.dtype.kind not in "biuf":
         raise _unwritable(name, array.dtype)
     kind = FLOATS if array.dtype.kind == "f" else INTEGERS

@@ -1,6 +1,9 @@
 """The writer that users hold."""
 
+import functools
+import logging
 import os
+import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -8,15 +11,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
-from feedline.core.errors import ArgumentError
+from feedline.core.errors import ArgumentError, printable
 from feedline.core.memory import Recycler
 from feedline.core.options import KIB, MIB, one_of, whole_number
 from feedline.core.spans import Spans
+from feedline.core.threads import submit
 from feedline.storage.compression import Compression
 from feedline.storage.sources import PathLike, local_name, shard_paths
 from feedline.writing.encoding import Encoder
 from feedline.writing.output import Output
-from feedline.writing.values import Rows, batch_lists
+from feedline.writing.values import Rows, batch_lists, fix_kinds
 
 _COMPRESSIONS: dict[str | None, Compression | None] = {None: None, "gzip": "gzip", "zlib": "zlib"}
 _GATHERED_ROWS = 2048
@@ -26,6 +30,8 @@ _QUEUED_BUFFERS = 4
 
 class Writer:
     """Writes TFRecord files, which get their names only when the `with` block ends without error.
+
+    Threads may share a writer.
 
     Args:
         path: The file, or with `shards` the stem of `<path>-00000-of-0000N`; `name@N` says both.
@@ -41,18 +47,24 @@ class Writer:
         chosen = _COMPRESSIONS[one_of("compression", name, _COMPRESSIONS)]
         if shards is not None:
             shards = whole_number("shards", shards, least=1)
+        if local_name(path).endswith(os.sep) or (shards and shard_paths(path)):
+            raise ArgumentError(
+                f"Cannot write to {printable(path)}. Give a file's name, and any shards just once."
+            )
         stem = os.path.abspath(local_name(path))  # noqa: PTH100
         self.paths = shard_paths(stem, shards) or [Path(stem)]
         """The files that will appear."""
         self._outputs: list[Output] = []
         self._disk = ThreadPoolExecutor(1, "feedline-writer")  # It writes while the caller encodes.
-        self._discard = weakref.finalize(self, _discard, self._outputs, self._disk, os.getpid())
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._finalizer = weakref.finalize(self, _discard, self._outputs, self._disk, self._process)
         self._outputs += (Output(file, chosen) for file in self.paths)
         self._buffer_size = max(32 * KIB, min(2 * MIB, 64 * MIB // len(self.paths)))
         self._recycler = Recycler(_QUEUED_BUFFERS * self._buffer_size)
         self._buffers = [(self._recycler.take(self._buffer_size), 0) for _ in self.paths]
         self._queued: deque[Future[None]] = deque()
-        self._rows = Rows()
+        self._kinds: dict[str, int] = {}
+        self._rows = Rows(self._kinds)
         self._payloads: list[bytes] = []
         self._payload_size = self._written = 0
         self._closed = False
@@ -63,7 +75,7 @@ class Writer:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is None:
             self.close()
-        self._discard()
+        self._end()
 
     def write(self, row: Mapping[str, Any] | bytes) -> None:
         """Write bytes as one record, or a dict as an Example.
@@ -71,44 +83,55 @@ class Writer:
         Integers and booleans are stored as int64, floats as float32, and text as UTF-8. Arrays and
         lists are flattened. None leaves its key out.
         """
-        self._check_open()
-        if isinstance(row, bytes | bytearray | memoryview):
-            if self._rows.count or self._payload_size > _GATHERED_BYTES:
-                self._encode_gathered()
-            self._payloads.append(bytes(row))
-            self._payload_size += len(row) + _GATHERED_BYTES // _GATHERED_ROWS
-        else:
-            rows = self._rows
-            if self._payloads or rows.size > _GATHERED_BYTES or rows.count >= _GATHERED_ROWS:
-                self._encode_gathered()
-            self._rows.add(row)
+        with self._lock:
+            self._check_open()
+            if isinstance(row, bytes | bytearray | memoryview):
+                if self._rows.count or self._payload_size > _GATHERED_BYTES:
+                    self._encode_gathered()
+                self._payloads.append(bytes(row))
+                self._payload_size += len(row) + _GATHERED_BYTES // _GATHERED_ROWS
+            else:
+                rows = self._rows
+                if self._payloads or rows.size > _GATHERED_BYTES or rows.count >= _GATHERED_ROWS:
+                    self._encode_gathered()
+                self._rows.add(row)
 
     def write_batch(self, batch: Mapping[str, Any]) -> None:
         """Write an Example for each row of a dict of arrays, `RaggedArray`s and lists."""
-        self._check_open()
         columns, count = batch_lists(batch)
-        self._encode_gathered()
-        self._encode(Encoder(columns), count)
+        with self._lock:
+            self._check_open()
+            fix_kinds(self._kinds, [(column.name, column.kind, None) for column in columns])
+            self._encode_gathered()
+            self._encode(Encoder(columns), count)
 
     def close(self) -> None:
         """Finish the files, and give them their names."""
-        if self._closed:
-            return
-        self._check_open()
-        try:
-            self._encode_gathered()
-            for shard in range(len(self._outputs)):
-                self._send(shard, last=True)
-            while self._queued:
-                self._queued.popleft().result()
-            for output in self._outputs:
-                output.publish()
-            self._closed = True
-        finally:
-            self._discard()
+        with self._lock:
+            if self._closed:
+                return
+            self._check_open()
+            try:
+                self._encode_gathered()
+                for shard in range(len(self._outputs)):
+                    self._send(shard, last=True)
+                while self._queued:
+                    self._queued.popleft().result()
+                for output in self._outputs:
+                    output.publish()
+                self._closed = True
+            finally:
+                self._end()
+
+    def _end(self) -> None:
+        """Remove whatever is not published."""
+        if self._finalizer.detach():
+            _discard(self._outputs, self._disk, self._process, forgotten=False)
 
     def _check_open(self) -> None:
-        if not self._discard.alive:
+        if os.getpid() != self._process:
+            raise ArgumentError("This writer belongs to another process. Give each its own file.")
+        if not self._finalizer.alive:
             state = "is closed" if self._closed else "failed, and its files were discarded"
             raise ArgumentError(f"The writer {state}. Make a new one.")
 
@@ -118,7 +141,7 @@ class Writer:
             self._payloads, self._payload_size = [], 0
         if self._rows.count:
             self._encode(Encoder(self._rows.lists()), self._rows.count)
-            self._rows = Rows()
+            self._rows = Rows(self._kinds)
 
     def _encode(self, encoder: Encoder, count: int) -> None:
         shards = len(self._outputs)
@@ -134,7 +157,7 @@ class Writer:
                         size = max(self._buffer_size, 2 * need)
                         self._buffers[shard] = self._recycler.take(size), 0
         except BaseException:  # Some of the rows are written, so the files can never be right.
-            self._discard()
+            self._end()
             raise
         self._written += count
 
@@ -142,13 +165,19 @@ class Writer:
         while len(self._queued) >= _QUEUED_BUFFERS:
             self._queued.popleft().result()
         buffer, used = self._buffers[shard]
-        self._queued.append(
-            self._disk.submit(self._outputs[shard].append, buffer[:used], last=last)
-        )
+        append = functools.partial(self._outputs[shard].append, buffer[:used], last=last)
+        self._queued.append(submit(self._disk, append))
 
 
-def _discard(outputs: list[Output], disk: ThreadPoolExecutor, process: int) -> None:
+def _discard(
+    outputs: list[Output], disk: ThreadPoolExecutor, process: int, *, forgotten: bool = True
+) -> None:
     if os.getpid() == process:  # The exit of a forked child must leave them alone.
+        if forgotten and outputs:
+            logging.getLogger("feedline").warning(
+                "A Writer was never closed, so %s was not written. Use it in a with block.",
+                printable(outputs[0].path),
+            )
         disk.shutdown(wait=False, cancel_futures=True)
         for output in outputs:
             output.discard()
