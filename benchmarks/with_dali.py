@@ -34,6 +34,21 @@ def segmentation(read):
     return row | {"id": fn.pad(row["id"])}
 
 
+def mnist(read):
+    row = read({"image": _BYTES, "label": _INTEGER})
+    image = fn.decoders.image(row["image"], output_type=types.RGB)
+    image = fn.resize(image, size=(32, 32), antialias=False)
+    image = fn.crop_mirror_normalize(image, mean=127.5, std=127.5, output_layout="HWC")
+    return {"image": image, "label": fn.one_hot(row["label"], num_classes=10)}
+
+
+def jpeg(read):
+    row = read({"image": _BYTES, "label": _INTEGER}, initial_fill=512)
+    image = fn.decoders.image_random_crop(row["image"], use_fast_idct=True)
+    image = fn.resize(image, size=(224, 224), antialias=False)
+    return row | {"image": fn.flip(image, horizontal=fn.random.coin_flip())}
+
+
 class batches:
     """DALI's epochs run into one another, so a pass is the steps that hold as many rows."""
 

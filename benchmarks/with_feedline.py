@@ -24,6 +24,17 @@ def segmentation(files):
     return fl.open(files, fields | {"id": fl.Fixed("bytes")})
 
 
+def mnist(files):
+    dataset = fl.open(files, {"image": fl.Image(shape=(28, 28, 1)), "label": fl.Fixed("int64")})
+    steps = fl.Normalize(0.5, 0.5, scale=1 / 255), fl.ToRGB(), fl.Resize((32, 32), mode="legacy")
+    return dataset.map(*steps, fl.OneHot(10, on="label"))
+
+
+def jpeg(files):
+    dataset = fl.open(files, {"image": fl.Image(decode="fast"), "label": fl.Fixed("int64")})
+    return dataset.map(fl.RandomResizedCrop((224, 224), mode="half_pixel"), fl.RandomFlip())
+
+
 def batches(pipeline, files, batch_size, threads=None):
     return fl.Loader(globals()[pipeline](files), batch_size, shuffle=True, threads=threads)
 

@@ -1,6 +1,7 @@
 """Each workload through tf.data, at its best: batch first, and parse whole batches."""
 
 import functools
+import math
 import os
 from pathlib import Path
 
@@ -37,6 +38,44 @@ def segmentation(records, batch_size, parallel_map):
         return row
 
     return parallel_map(records.batch(batch_size), parse)
+
+
+_LABELLED = {"image": Fixed((), tf.string), "label": Fixed((), tf.int64)}
+
+
+def mnist(records, batch_size, parallel_map):
+    def decode(image):
+        return tf.ensure_shape(tf.io.decode_png(image, 1), (28, 28, 1))
+
+    def parse(batch):
+        row = tf.io.parse_example(batch, _LABELLED)
+        images = tf.map_fn(decode, row["image"], fn_output_signature=tf.uint8)
+        images = (tf.cast(images, tf.float32) * (1 / 255) - 0.5) * 2
+        images = tf.image.grayscale_to_rgb(tf.compat.v1.image.resize_bilinear(images, (32, 32)))
+        return {"image": images, "label": tf.one_hot(row["label"], 10)}
+
+    return parallel_map(records.batch(batch_size), parse)
+
+
+def _crop_window(size):
+    """Return the first of ten random windows that fits, drawn as feedline and DALI draw them."""
+    size = tf.cast(size, tf.float32)
+    area = tf.reduce_prod(size) * tf.random.uniform((10, 1), 0.08, 1)
+    ratio = tf.exp(tf.random.uniform((10, 1), -math.log(4 / 3), math.log(4 / 3)) * [-1.0, 1.0])
+    tries = tf.concat([tf.round(tf.sqrt(area * ratio)), [size]], 0)
+    extent = tries[tf.argmax(tf.reduce_all(tries <= size, 1))]
+    return tf.cast(tf.concat([tf.random.uniform([2]) * (size - extent), extent], 0), tf.int32)
+
+
+def jpeg(records, batch_size, parallel_map):
+    def parse(record):
+        row = tf.io.parse_single_example(record, _LABELLED)
+        window = _crop_window(tf.io.extract_jpeg_shape(row["image"])[:2])
+        image = tf.io.decode_and_crop_jpeg(row["image"], window, 3, dct_method="INTEGER_FAST")
+        image = tf.cast(tf.image.resize(image, (224, 224)), tf.uint8)
+        return row | {"image": tf.image.random_flip_left_right(image)}
+
+    return parallel_map(records, parse).batch(batch_size)
 
 
 # Records in the shuffle buffer. A small one is the quicker, and large records get one.

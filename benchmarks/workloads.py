@@ -41,6 +41,8 @@ WORKLOADS = {
         Workload("tabular_gz", "tabular_gz", 1024, 6, 12, pipeline="tabular"),
         Workload("tokens", "tokens", 256, 4, 10, dali=True),
         Workload("segmentation", "segmentation", 16, 1.6, 3, dali=True),
+        Workload("mnist", "mnist", 256, 4, 8, dali=True),
+        Workload("jpeg", "jpeg", 64, 1.6, 2.2, dali=True),
         Workload("write", "tabular", 1024, 20, 50),
     ]
 }

@@ -10,6 +10,7 @@ import pytest
 
 import feedline as fl
 from feedline.storage.sources import SIDE_FILES
+from tests.support.pictures import encode, scenery
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,6 +31,11 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     with fl.Writer("data/train@2") as writer:
         for n in range(1000):
             writer.write({"label": n % 10, "features": np.ones(4), "tokens": [n] * (1 + n % 7)})
+    with fl.Writer("photos/train") as writer:
+        for n in range(16):
+            box = {"ymin": 0.1, "xmin": 0.2, "ymax": 0.8, "xmax": 0.7}
+            image = {"encoded": encode(scenery(seed=n), "JPEG"), "class/label": n}
+            writer.write({"image": image | {"object": {"bbox": box, "class/text": "cat"}}})
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
 
 

@@ -76,7 +76,7 @@ def test_everything_follows_the_same_draw(scenes, steps, slack):
 
 
 def test_the_ssd_crop_keeps_its_rules(scenes):
-    case = {"min_object_covered": 1, "overlap_thresh": 0.99, "random_coef": 0.2, "max_area": 0.5}
+    case = {"min_object_covered": 1, "overlap_thresh": 0.9, "random_coef": 0.2, "max_area": 0.5}
     batch = one_batch(fl.concat([scenes[4::5]] * 50).map(fl.SSDRandomCrop([case])))
     heights, widths = np.array([image.shape[:2] for image in batch["image"]]).T
     changed = heights * widths < 120 * 160

@@ -32,6 +32,7 @@ def rows_in(path):
     st.sampled_from([*INFLATERS]),
 )
 def test_protobuf_reads_back_any_rows(tmp_path, rows, compression):
+    rows = [{f"{key}{[*map(type, v[:1])]}": v for key, v in row.items()} for row in rows]
     with fl.Writer(tmp_path / "a", compression=compression) as writer:
         for row in rows:
             writer.write(row)

@@ -10,7 +10,9 @@ from feedline.storage.sources import PathLike
 from feedline.storage.text import line_error, read_text
 
 _NUMBERED = re.compile(r"(-?\d{1,18})[ \t]*:[ \t]*(.*)")
-_LABEL_MAP = re.compile(r"^\s*item\s*:?\s*[{<]\s*(#.*\s*)*\w+\s*:", re.MULTILINE)
+_LABEL_MAP = re.compile(
+    r"^[ \t]*item[\s:]*[{<]\s*(#.*\n\s*)*(id|name|display_name)\s*:", re.MULTILINE
+)
 
 
 def read_labels(path: PathLike) -> dict[int, str]:

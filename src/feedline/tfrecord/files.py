@@ -71,7 +71,7 @@ class RecordFiles:
     @functools.cached_property
     def record_sizes(self) -> Array:
         """The mean bytes of a record in each block."""
-        return self.blocks["size"] // self.blocks["count"]
+        return np.asarray(self.blocks["size"] // self.blocks["count"])
 
     @functools.cached_property
     def guide(self) -> tuple[Ints, int]:
