@@ -49,6 +49,26 @@ def call(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) 
     return types.int64(*[types.int64] * 7), generate
 
 
+@intrinsic
+def c_callback(_: Any, helper: Any) -> Any:
+    """`c_callback(helper)` is an address by which C calls a helper of two integers."""
+    signature = types.int64(types.int64, types.int64)
+    helper.dispatcher.compile(signature.args)
+    compiled = helper.dispatcher.overloads[signature.args]
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        name = f"callback.{compiled.fndesc.mangled_name}"
+        function = ir.Function(builder.module, ir.FunctionType(_INT64, [_INT64] * 2), name)
+        function.linkage = "linkonce_odr"
+        inner = ir.IRBuilder(function.append_basic_block())
+        context.add_linking_libs([compiled.library])
+        call = context.call_internal_no_propagate
+        inner.ret(call(inner, compiled.fndesc, signature, function.args)[1])
+        return builder.ptrtoint(function, _INT64)
+
+    return types.int64(helper), generate
+
+
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Emit a call of one of LLVM's intrinsics."""
     function_type = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -59,11 +79,11 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 @intrinsic
 def array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
     """`array_at(address, length, np.uint8)` views memory that the caller keeps alive."""
-    array_type = types.Array(dtype.instance_type, 1, "C")
+    array_type = types.Array(dtype.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         array = context.make_array(array_type)(context, builder)
-        size = _INT64(dtype.instance_type.bitwidth // 8)
+        size = _INT64(context.get_abi_sizeof(context.get_data_type(dtype.dtype)))
         data = builder.inttoptr(arguments[0], array.data.type)
         populate_array(array, data, [arguments[1]], [size], itemsize=size, meminfo=None)
         return array._getvalue()
@@ -136,6 +156,7 @@ def _word_operation(emit: Callable[..., Any]) -> Any:
     return intrinsic(unary)
 
 
+swap_bytes = _word_operation(lambda builder, word: builder.bswap(word))
 count_ones = _word_operation(lambda builder, word: builder.ctpop(word))
 trailing_zeros = _word_operation(lambda builder, word: builder.cttz(word, cgutils.false_bit))
 leading_zeros = _word_operation(lambda builder, word: builder.ctlz(word, cgutils.false_bit))

@@ -123,8 +123,9 @@ def find_taps(
             a, b = _triangle(centre, max(scale, 1.0), size, weights[i * width : (i + 1) * width])
         else:  # TensorFlow's arithmetic, in float32.
             at = f32(j + half) * f32(scale) - f32(half) + f32(start)
-            a, b = min(max(math.floor(at), 0), size - 1), min(max(math.ceil(at), 0), size - 1)
-            weights[i] = at - np.floor(at)
+            below = int(at) - (at < int(at))
+            weights[i] = at - f32(below)
+            a, b = min(max(below, 0), size - 1), min(max(below + (at > below), 0), size - 1)
         if axis["mirror"] and (nearest or mode != ANTIALIAS):
             a, b = size - 1 - a, size - 1 - b
         taps[2 * i], taps[2 * i + 1] = low + a, low + b

@@ -3,9 +3,10 @@
 import numpy as np
 
 from feedline.core.kernel import helper
-from feedline.core.native import array_at, copy_bytes, load32, store32, store64
+from feedline.core.native import array_at, c_callback, copy_bytes, load32, store32, store64
 from feedline.core.types import Bytes, Struct, i64
-from feedline.images.guard import ERRORS, FAILED, HARMFUL, STATE_SIZE, callbacks, guarded
+from feedline.images.guard import ERRORS, FAILED, HARMFUL, STATE_SIZE, guarded, on_error, on_message
+from feedline.images.huffman import huffman_room, take_over, went_well
 
 _VERSION, _STRUCT_SIZE = 80, 656
 # Members of `jpeg_decompress_struct`, and values for them.
@@ -20,9 +21,10 @@ _PIXELS = _LINES + 8 * _LINES_PER_CALL
 
 
 @helper
-def jpeg_room(rows: int, columns: int) -> int:
+def jpeg_room(picture: Struct, rows: int, columns: int) -> int:
     """Return the scratch bytes that a part of this size needs."""
-    return _PIXELS + rows * _stride(columns + 2 * _MARGIN + _LARGEST_BLOCK, 3)
+    pixels = rows * _stride(columns + 2 * _MARGIN + _LARGEST_BLOCK, 3)
+    return _PIXELS + pixels + huffman_room(picture["size"])
 
 
 @helper
@@ -44,29 +46,42 @@ def decode_jpeg(
 
     Returns the address of the first pixel, which is 0 on failure, and the bytes between rows.
     """
-    state = i64(scratch.ctypes.data)
+    state, split = i64(scratch.ctypes.data), len(scratch) - huffman_room(picture["size"])
     guarded(codecs["jpeg_std_error"], state + ERRORS, 0, 0)
-    on_error, on_message = callbacks()
     store64(scratch, 0, state + ERRORS)
-    store64(scratch, ERRORS, on_error)
-    store64(scratch, ERRORS + 8, on_message)
+    store64(scratch, ERRORS, c_callback(on_error))
+    store64(scratch, ERRORS + 8, c_callback(on_message))
     copy_bytes(scratch, HARMFUL, array_at(codecs["harmful"], 256, np.uint8), 0, 256)
-    address = stride = 0
-    if (
-        guarded(codecs["jpeg_CreateDecompress"], state, _VERSION, _STRUCT_SIZE) != FAILED
-        and guarded(codecs["jpeg_mem_src"], state, picture["address"], picture["size"]) != FAILED
-        and guarded(codecs["jpeg_read_header"], state, 1, 0) != FAILED
-        and load32(scratch, _HEIGHT) == picture["height"]
-        and load32(scratch, _WIDTH) == picture["width"]
-    ):
-        store32(scratch, _OUT_COLOURS, _GREY if channels == 1 else _RGB)
-        store32(scratch, _SCALE_NUMERATOR, 1)
-        store32(scratch, _SCALE_DENOMINATOR, shrink)
-        store32(scratch, _DCT, _FAST_DCT * fast)
-        width = (picture["width"] + shrink - 1) // shrink
-        address, stride = _read_part(codecs, width, part, channels, scratch)
-    guarded(codecs["jpeg_destroy_decompress"], state, 0, 0)
+    for attempt in range(2):  # First with our entropy decoder, and then with the library's.
+        address, stride, ours = 0, 0, False
+        if _start(codecs, picture, channels, shrink, fast, scratch):
+            ours = attempt == 0 and take_over(scratch, scratch[split:])
+            width = (picture["width"] + shrink - 1) // shrink
+            address, stride = _read_part(codecs, width, part, channels, scratch[:split])
+        guarded(codecs["jpeg_destroy_decompress"], state, 0, 0)
+        if not ours or went_well(scratch[split:]):
+            break
     return address, stride
+
+
+@helper
+def _start(
+    codecs: Struct, picture: Struct, channels: int, shrink: int, fast: bool, scratch: Bytes
+) -> bool:
+    state = i64(scratch.ctypes.data)
+    if (
+        guarded(codecs["jpeg_CreateDecompress"], state, _VERSION, _STRUCT_SIZE) == FAILED
+        or guarded(codecs["jpeg_mem_src"], state, picture["address"], picture["size"]) == FAILED
+        or guarded(codecs["jpeg_read_header"], state, 1, 0) == FAILED
+        or load32(scratch, _HEIGHT) != picture["height"]
+        or load32(scratch, _WIDTH) != picture["width"]
+    ):
+        return False
+    store32(scratch, _OUT_COLOURS, _GREY if channels == 1 else _RGB)
+    store32(scratch, _SCALE_NUMERATOR, 1)
+    store32(scratch, _SCALE_DENOMINATOR, shrink)
+    store32(scratch, _DCT, _FAST_DCT * fast)
+    return bool(guarded(codecs["jpeg_start_decompress"], state, 0, 0) != FAILED)
 
 
 @helper
@@ -76,10 +91,8 @@ def _read_part(
     state, (top, left, bottom, right) = i64(scratch.ctypes.data), part
     store32(scratch, _CROP, max(0, left - _MARGIN))
     store32(scratch, _CROP + 4, min(width, right + _MARGIN) - max(0, left - _MARGIN))
-    if (
-        guarded(codecs["jpeg_start_decompress"], state, 0, 0) == FAILED
-        or guarded(codecs["jpeg_crop_scanline"], state, state + _CROP, state + _CROP + 4) == FAILED
-        or (top > 0 and guarded(codecs["jpeg_skip_scanlines"], state, top, 0) != top)
+    if guarded(codecs["jpeg_crop_scanline"], state, state + _CROP, state + _CROP + 4) == FAILED or (
+        top > 0 and guarded(codecs["jpeg_skip_scanlines"], state, top, 0) != top
     ):
         return 0, 0
     # The library has widened the crop to the left, to the edge of a block.

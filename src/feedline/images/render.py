@@ -236,7 +236,7 @@ def _draw(
     # The scratch holds what the decoder needs, then the taps, and then rows of floats.
     rows, columns, room = y["size"] // shrink + 2, x["size"] // shrink + 2, 0
     if format_ != RAW:
-        room = jpeg_room(rows, columns) if format_ == JPEG else png_room(picture)
+        room = jpeg_room(picture, rows, columns) if format_ == JPEG else png_room(picture)
     tall, wide = most_taps(y, mode, shrink), most_taps(x, mode, shrink)
     channels = picture["channels"] * (picture["type"] & 0xFF)
     floats = floats_needed(columns, channels, target, tall)
@@ -246,12 +246,18 @@ def _draw(
         return int(need)
     down, address = _new_taps(i64(scratch.ctypes.data) + used, y["count"], tall)
     across, address = _new_taps(address, x["count"], wide)
-    top, bottom = find_taps(y, mode, nearest, shrink, down[0], down[1])
-    left, right = find_taps(x, mode, nearest, shrink, across[0], across[1])
-
     channels, type_ = i64(picture["channels"]), i64(picture["type"])
+    channels = 1 if format_ == JPEG and target["channels"] == 1 else channels
+    plain = nearest and channels == target["channels"] and type_ == target["type"]
+    plain &= _only_cropped(y) and _only_cropped(x)
+    if plain:
+        top, bottom, left, right = y["low"], y["low"] + y["size"], x["low"], x["low"] + x["size"]
+    else:
+        top, bottom = find_taps(y, mode, nearest, shrink, down[0], down[1])
+        left, right = find_taps(x, mode, nearest, shrink, across[0], across[1])
+
     if format_ == JPEG:
-        channels, part = 1 if target["channels"] == 1 else channels, (top, left, bottom, right)
+        part = top, left, bottom, right
         first, stride = decode_jpeg(codecs, picture, part, channels, shrink, fast, scratch[:room])
     else:
         first, stride = _decode_whole(codecs, inflater, picture, bottom, mask, scratch[:room])
@@ -260,13 +266,18 @@ def _draw(
         return DAMAGED
 
     source = first, stride, top, left, right - left, channels, type_
-    plain = y["extent"] == y["full"] and x["extent"] == x["full"] and x["mirror"] == x["reverse"]
-    if plain and nearest and channels == target["channels"] and type_ == target["type"]:
+    if plain:
         copy_rows(source, target)
     else:
         kind = NEAREST if nearest else WEIGHTED if mode == ANTIALIAS else BETWEEN_TWO
         resample(source, down, across, kind, target, array_at(address, floats, np.float32))
     return 0
+
+
+@helper
+def _only_cropped(axis: Struct) -> bool:
+    same = axis["size"] == axis["extent"] == axis["full"] == axis["count"]
+    return bool(same and axis["mirror"] == axis["reverse"])
 
 
 @helper

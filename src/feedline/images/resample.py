@@ -6,8 +6,8 @@ That order gives TensorFlow's results bit for bit.
 import numpy as np
 
 from feedline.core.kernel import helper, inline
-from feedline.core.native import array_at, copy_bytes
-from feedline.core.types import Array, Floats, Struct, f32
+from feedline.core.native import array_at, copy_bytes, leading_zeros
+from feedline.core.types import Array, Floats, Struct, f32, i64
 from feedline.images.lanes import LANES, load4, minus, plus, scaled, store4
 from feedline.images.pixels import FLOAT32, UINT8, UINT16, load_floats, store_floats
 
@@ -20,11 +20,12 @@ Taps = tuple[Array, Floats, int]
 
 
 @helper
-def floats_needed(columns: int, channels: int, target: Struct, ring_rows: int) -> int:
+def floats_needed(columns: int, channels: int, target: Struct, most_taps: int) -> int:
     """Return the scratch floats that `resample` needs for a source of so many columns."""
     channels = max(channels, target["channels"])
     return int(
-        2 * (columns * channels + LANES) + (ring_rows + 2) * (target["width"] * channels + LANES)
+        2 * (columns * channels + LANES)
+        + (_ring_size(most_taps) + 4) * (target["width"] * channels + LANES)
     )
 
 
@@ -43,44 +44,67 @@ def resample(
 ) -> None:
     """Draw the target."""
     address, stride, top, left, columns, stored, type_ = source
-    (taps, weights, ring_rows), wanted, out_type = down, target["channels"], target["type"]
+    (taps, weights, most), wanted, out_type = down, target["channels"], target["type"]
     if type_ not in (UINT8, UINT16, FLOAT32):  # Such values are only moved, as bytes.
         stored = wanted = stored * (type_ & 0xFF)
         type_ = out_type = UINT8
     channels = 1 if stored == 1 and wanted == 3 else wanted  # Grey is copied out last.
     room, count = columns * max(stored, wanted) + LANES, target["width"] * channels
-    loaded, mixed, ring = scratch[:room], scratch[room : 2 * room], scratch[2 * room :]
-    step = count + LANES
-    blended, spread = ring[ring_rows * step :][:count], ring[(ring_rows + 1) * step :]
-    done, row_size = -1, target["size"] // target["height"]
-    for y in range(target["height"]):
+    step, slots = count + LANES, _ring_size(most) - 1
+    loaded, mixed = scratch[:room], scratch[room : 2 * room]
+    blended, spread = scratch[2 * room :][:count], scratch[2 * room + step :][: 3 * count]
+    ring, pitch, done = i64(scratch[2 * room + 4 * step :].ctypes.data), 4 * step, -1
+    height, row_size = target["height"], target["size"] // target["height"]
+    for y in range(height):
         first, last = taps[2 * y], taps[2 * y + 1]
         for row in range(max(first, done + 1), last + 1):
-            load_floats(address + (row - top) * stride, type_, loaded[: columns * stored])
+            line = array_at(address + (row - top) * stride, room, np.float32)
+            # Floats are read where they lie, unless a load could pass the end of the picture.
+            if type_ != FLOAT32 or row == taps[2 * height - 1] or stride < 4 * LANES:
+                load_floats(line.ctypes.data, type_, loaded[: columns * stored])
+                line = loaded
             if stored != channels:
-                _mix_channels(loaded, stored, mixed, channels, columns, type_)
-            line = loaded if stored == channels else mixed
-            _across(line, left, channels, across, kind, ring[row % ring_rows * step :])
-        done = max(done, last)
-        result = ring[first % ring_rows * step :][:count]
+                _mix_channels(line, stored, mixed, channels, columns, type_)
+                line = mixed
+            _across(
+                line,
+                left,
+                channels,
+                across,
+                kind,
+                array_at(ring + (row & slots) * pitch, step, np.float32),
+            )
+        done, out = max(done, last), target["address"] + y * row_size
+        if out_type == FLOAT32:  # The last step writes straight into the target.
+            spread = array_at(out, 3 * count, np.float32)
+            blended = blended if channels != wanted else array_at(out, count, np.float32)
+        upper = array_at(ring + (first & slots) * pitch, step, np.float32)
         if kind == BETWEEN_TWO:
-            lower, weight = ring[last % ring_rows * step :], weights[y]
+            lower, weight = array_at(ring + (last & slots) * pitch, step, np.float32), weights[y]
             for i in range(count):
-                blended[i] = result[i] + (lower[i] - result[i]) * weight
-        elif kind == WEIGHTED:
-            weight = weights[y * ring_rows]
+                blended[i] = upper[i] + (lower[i] - upper[i]) * weight
+        else:
+            weight = weights[y * most] if kind == WEIGHTED else f32(1)
             for i in range(count):
-                blended[i] = result[i] * weight
+                blended[i] = upper[i] * weight
             for t in range(1, last - first + 1):
-                lower, weight = ring[(first + t) % ring_rows * step :], weights[y * ring_rows + t]
+                lower, weight = (
+                    array_at(ring + (first + t & slots) * pitch, step, np.float32),
+                    weights[y * most + t],
+                )
                 for i in range(count):
                     blended[i] += lower[i] * weight
-        result = result if kind == NEAREST else blended
         if channels != wanted:
             for i in range(count):
-                spread[3 * i] = spread[3 * i + 1] = spread[3 * i + 2] = result[i]
-            result = spread[: 3 * count]
-        store_floats(result, out_type, target["address"] + y * row_size)
+                spread[3 * i] = spread[3 * i + 1] = spread[3 * i + 2] = blended[i]
+        if out_type != FLOAT32:
+            store_floats(blended if channels == wanted else spread, out_type, out)
+
+
+@inline
+def _ring_size(most_taps: int) -> int:
+    """Return how many resampled rows are kept: a power of two."""
+    return int(1 << 64 - leading_zeros(most_taps - 1))
 
 
 @inline
