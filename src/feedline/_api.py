@@ -3,7 +3,7 @@
 from feedline.core.errors import ArgumentError, DataError, Error, RowError
 from feedline.core.ragged import RaggedArray
 from feedline.core.sparse import SparseArray
-from feedline.datasets.dataset import Dataset, concat, from_arrays
+from feedline.datasets.dataset import Dataset, concat, from_arrays, mix
 from feedline.datasets.opening import open, parse
 from feedline.fields.arrays import Fixed, Ragged, Raw
 from feedline.fields.base import Columns, Field, KeySpec
@@ -16,7 +16,11 @@ from feedline.fields.record import Location, Payload, RowId
 from feedline.fields.sparse import Sparse
 from feedline.fields.steps import Steps
 from feedline.loader.loader import Loader
+from feedline.planning.buckets import Buckets
+from feedline.planning.segments import Segments
 from feedline.protos.text_format import read_pbtxt
+from feedline.state.carried import CarriedState
+from feedline.state.queueing import SequenceBatch, batch_sequences_with_states
 from feedline.tfrecord.stream import read_records
 from feedline.transforms.colour import ColorJitter, ToRGB
 from feedline.transforms.draws import Draws
@@ -30,6 +34,8 @@ from feedline.writing.writer import Writer
 __all__ = [
     "ArgumentError",
     "Boxes",
+    "Buckets",
+    "CarriedState",
     "CenterCrop",
     "ColorJitter",
     "Columns",
@@ -61,13 +67,17 @@ __all__ = [
     "RowError",
     "RowId",
     "SSDRandomCrop",
+    "Segments",
+    "SequenceBatch",
     "Sparse",
     "SparseArray",
     "Steps",
     "ToRGB",
     "Writer",
+    "batch_sequences_with_states",
     "concat",
     "from_arrays",
+    "mix",
     "open",
     "parse",
     "read_labels",

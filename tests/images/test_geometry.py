@@ -18,8 +18,8 @@ def pillow_resize(array, size, resample=Image.BILINEAR):
 
 
 def decoded_first(batch):
-    """As a function, this makes the decoding happen before the transforms that follow."""
-    return batch
+    """Taking the pixels makes the decoding happen before the transforms that follow."""
+    return dict(batch)
 
 
 @pytest.fixture

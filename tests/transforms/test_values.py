@@ -84,7 +84,7 @@ def test_one_hot(tmp_path):
     classes = scenery()[..., 0] % 3
     rows = [{"mask": encode(classes), "label": 2}, {"mask": encode(classes * 2), "label": -1}]
     dataset = dataset_of(tmp_path, rows, {"mask": fl.Mask(), "label": fl.Fixed("int64")})
-    for source in dataset, dataset.map(fl.CenterCrop((61, 83)), dict.copy):
+    for source in dataset, dataset.map(fl.CenterCrop((61, 83)), lambda batch: dict(batch)):
         assert_array_equal(
             source.map(fl.OneHot(3))[0]["mask"], np.eye(3, dtype="f4")[classes], strict=True
         )

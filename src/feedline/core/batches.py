@@ -109,12 +109,19 @@ class _Joined(Deferred):
         return sum(map(size_in_memory, self.parts))
 
     def resolve(self) -> Column:
+        return self._after(resolved)
+
+    def loaded(self) -> Column:
+        column = self._after(lambda part: part.loaded() if isinstance(part, Deferred) else part)
+        return column.resolve() if isinstance(column, _Joined) else column
+
+    def _after(self, work: Callable[[Column], Column]) -> Column:
         starts = offsets_of([len(part) for part in self.parts])
         owners, shares = np.searchsorted(starts, self.rows, "right") - 1, []
         for number, part in enumerate(self.parts):
             mine = np.flatnonzero(owners == number)
             with renumbering(mine):
-                shares.append((resolved(take(part, self.rows[mine] - starts[number])), mine))
+                shares.append((work(take(part, self.rows[mine] - starts[number])), mine))
         return interleave([share for share in shares if len(share[1])] or shares[:1])
 
 

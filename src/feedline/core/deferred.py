@@ -1,7 +1,7 @@
 """Columns whose costly work waits until their values are needed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from feedline.core.ragged import RaggedArray, as_steps_of_rows
@@ -26,6 +26,10 @@ class Deferred(ABC):
     def resolve(self) -> Column:
         """Do the work."""
 
+    def loaded(self) -> Column:
+        """Do as much of the work as shows what the column holds. The result may be deferred."""
+        return self
+
     def followed_by(self, others: Sequence[Column]) -> Self | None:
         """Return this column and `others` end to end, or None if that takes resolving them."""
         return None
@@ -44,6 +48,40 @@ def resolved(item: Batch) -> Batch:
         with as_steps_of_rows(item.offsets):
             return item.with_values(resolved(item.values))
     return item.resolve() if isinstance(item, Deferred) else item
+
+
+class LazyBatch(dict[str, Any]):
+    """A batch for a user's function. A column is resolved when the function takes it."""
+
+    def __getitem__(self, name: str) -> Any:
+        self[name] = column = resolved(super().__getitem__(name))
+        return column
+
+    def __iter__(self) -> Iterator[str]:  # With this, Python copies a dict through __getitem__.
+        return super().__iter__()
+
+    def __or__(self, other: Any) -> Any:
+        (merged := self.copy()).update(other)
+        return merged
+
+    def copy(self) -> "LazyBatch":
+        return LazyBatch(self.as_it_is())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def pop(self, name: str, *default: Any) -> Any:
+        return resolved(super().pop(name, *default))
+
+    def items(self) -> Any:
+        return dict(self).items()
+
+    def values(self) -> Any:
+        return dict(self).values()
+
+    def as_it_is(self) -> Batch:
+        """Return a plain dict, in which the columns that nobody took are still deferred."""
+        return dict(super().items())
 
 
 def is_deferred(column: Column) -> bool:

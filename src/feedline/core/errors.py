@@ -21,6 +21,12 @@ class OutOfRangeError(ArgumentError, IndexError):
     """A row or step lies past the end."""
 
 
+class MissingNameError(ArgumentError, KeyError):
+    """A name is not among those that were declared."""
+
+    __str__ = ArgumentError.__str__
+
+
 class EndlessError(Error, TypeError):
     """The length of something endless was asked for."""
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from feedline.core.ragged import offsets_of
+from feedline.core.ragged import offsets_of, runs
 from feedline.core.types import Ints
 
 
@@ -53,12 +53,43 @@ class Layout:
         """Return the layout of a view whose row `i` is `rows[i]` of this one."""
         if isinstance(rows, range) and rows.step == 1 and self.order is None:
             return self._keeping(np.diff(self.starts.clip(rows.start, rows.stop)), None)
-        places = np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
-        if self.order is not None:
-            places = np.argsort(self.order)[places]
-        blocks = np.searchsorted(self.starts, places, "right") - 1
+        blocks = self.blocks_of(
+            np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
+        )
         order = np.argsort(blocks, kind="stable") if np.any(blocks[1:] < blocks[:-1]) else None
         return self._keeping(np.bincount(blocks, minlength=len(self.sizes)), order)
+
+    def blocks_of(self, rows: Ints) -> Ints:
+        """Return the block of each row."""
+        places = rows if self.order is None else np.argsort(self.order)[rows]
+        return np.searchsorted(self.starts, places, "right") - 1
+
+    def of_steps(self, offsets: Ints) -> "Layout":
+        """Return the layout of a view in which row `i` becomes `offsets[i]` to `offsets[i + 1]`."""
+        lengths = np.diff(offsets)
+        if self.order is None:
+            return self._keeping(np.diff(offsets[self.starts]), None)
+        counts = np.diff(offsets_of(lengths[self.order])[self.starts])
+        return self._keeping(counts, runs(offsets[self.order], lengths[self.order]))
+
+    def of_runs(self, offsets: Ints, counts: Ints | None = None) -> "Layout":
+        """Return the layout of a view that makes `counts[i]` rows, or one, from each run of rows.
+
+        Runs that start in one block are a block of the view, as large as all that they reach into.
+        """
+        if len(offsets) < 2:
+            return self.select(range(0))
+        blocks = self.blocks_of(np.arange(len(self)))
+        firsts = offsets[:-1].clip(max=len(self) - 1)
+        leads = np.flatnonzero(np.diff(blocks[firsts], prepend=-1))
+        entered = np.cumsum(self.sizes[blocks] * (np.diff(blocks, prepend=-1) != 0))
+        lasts = np.append(firsts[leads[1:]], len(self) - 1)
+        sizes = entered[lasts] - entered[firsts[leads]] + self.sizes[blocks[firsts[leads]]]
+        starts = offsets_of(np.ones(len(firsts), np.int64) if counts is None else counts)
+        shards = np.array([0, len(leads)])
+        if self.order is None:
+            shards = np.searchsorted(blocks[firsts[leads]], self.shards)
+        return Layout(starts[np.append(leads, -1)], sizes, shards, None, self.compressed)
 
     def _keeping(self, counts: Ints, order: Ints | None) -> "Layout":
         used = np.flatnonzero(counts)

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.core import memory
 from feedline.core.deferred import Deferred, resolved
+from feedline.core.errors import renumbering
 from feedline.core.kernel import brief_kernel
 from feedline.core.ragged import RaggedArray, as_steps_of_rows, filler, offsets_of, pad_runs
 from feedline.core.sparse import SparseArray
@@ -20,7 +21,7 @@ def padded(values: Column, starts: Ints, stops: Ints, length: int, fill: Any = 0
     rows = np.minimum(starts[:, None] + np.arange(length), np.maximum(stops - 1, 0)[:, None])
     offsets = np.arange(len(starts) + 1) * length
     with as_steps_of_rows(offsets):
-        items = _gather(values, rows.reshape(-1), real, fill)
+        items = gathered(values, rows.reshape(-1), real, fill)
     if isinstance(items, SparseArray):
         indices = np.column_stack([*np.divmod(items.indices[:, 0], length), items.indices[:, 1:]])
         return SparseArray(indices, items.values, (len(starts), length, *items.dense_shape[1:]))
@@ -34,12 +35,14 @@ def real_items(starts: Ints, stops: Ints, length: int) -> Flags:
     return real
 
 
-def _gather(values: Column, rows: Ints, real: Flags, fill: Any) -> Column:
+def gathered(values: Column, rows: Ints, real: Flags, fill: Any) -> Column:
     """Return `values[rows]`, with padding where `real` is false."""
     if isinstance(values, Deferred):
         if len(values) and (result := values.padded(rows, real, fill)) is not None:
             return result
-        values, rows = resolved(values[rows] if len(values) else values), np.arange(len(rows))
+        used = np.flatnonzero(real) if real.any() else np.arange(min(len(values), len(rows), 1))
+        with renumbering(used):
+            values, rows = resolved(values[rows[used]]), (np.cumsum(real) - 1).clip(0)
     if isinstance(values, np.ndarray):
         return pad_runs(values, rows * real, (rows + 1) * real, 1, fill)[:, 0]
     if isinstance(values, list):

@@ -15,6 +15,8 @@ from feedline.core.native import copy_bytes
 from feedline.core.options import whole_number
 from feedline.core.types import Array, Bytes, Ints
 
+_IN_TURN = np.empty(0, np.int64)
+
 
 @dataclass(eq=False, slots=True)
 class RaggedArray:
@@ -105,9 +107,20 @@ class RaggedArray:
         return pad_runs(np.asarray(values), offsets[:-1], offsets[1:], length, fill)
 
 
-def pad_runs(values: Array, starts: Ints, stops: Ints, length: int, fill: Any) -> Array:
-    """Return `[len(starts), length, ...]`: each run of `values`, cut or filled to `length`."""
-    dense = memory.empty((len(starts), length, *values.shape[1:]), values.dtype)
+def pad_runs(
+    values: Array,
+    starts: Ints,
+    stops: Ints,
+    length: int,
+    fill: Any,
+    into: tuple[Array, Ints] | None = None,
+) -> Array:
+    """Return `[len(starts), length, ...]`: each run of `values`, cut or filled to `length`.
+
+    For numbers, `into` may name an array to fill, and a row of it for each run.
+    """
+    shape = (len(starts), length, *values.shape[1:])
+    dense, rows = into or (memory.empty(shape, values.dtype), _IN_TURN)
     if values.dtype.hasobject:
         lengths = np.minimum(stops - starts, length)
         dense[...] = filler(fill, values.dtype)
@@ -116,7 +129,7 @@ def pad_runs(values: Array, starts: Ints, stops: Ints, length: int, fill: Any) -
         padding = np.zeros(dense.shape[1:], values.dtype)
         if fill != 0:
             padding[...] = filler(fill, values.dtype)
-        _pad(as_bytes(values), starts, stops, length, as_bytes(padding), as_bytes(dense))
+        _pad(as_bytes(values), starts, stops, length, as_bytes(padding), rows, as_bytes(dense))
     return dense
 
 
@@ -162,6 +175,8 @@ def as_steps_of_rows(offsets: Ints) -> Iterator[None]:
 
 def take(column: Any, rows: Ints) -> Any:
     """Return the given rows of any column."""
+    if isinstance(column, np.ndarray) and column.flags.c_contiguous:
+        return column.take(rows, axis=0)  # The quicker, but it would copy any other array whole.
     return [column[row] for row in rows] if isinstance(column, list) else column[rows]
 
 
@@ -206,10 +221,10 @@ def _longest(offsets: Ints, total: int) -> int:
 
 @kernel
 def _pad(
-    values: Bytes, starts: Ints, stops: Ints, length: int, padding: Bytes, dense: Bytes
+    values: Bytes, starts: Ints, stops: Ints, length: int, padding: Bytes, rows: Ints, dense: Bytes
 ) -> None:
     width, item = len(padding), len(padding) // length
-    for row in range(len(starts)):
-        size = min(stops[row] - starts[row], length) * item
-        copy_bytes(dense, row * width, values, starts[row] * item, size)
+    for i in range(len(starts)):
+        row, size = rows[i] if len(rows) else i, min(stops[i] - starts[i], length) * item
+        copy_bytes(dense, row * width, values, starts[i] * item, size)
         copy_bytes(dense, row * width + size, padding, 0, width - size)

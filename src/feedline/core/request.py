@@ -9,6 +9,19 @@ from feedline.core.types import Array, Ints
 
 
 @dataclass(frozen=True, eq=False)
+class Times:
+    """Which steps of each row are wanted."""
+
+    lengths: Ints
+    """The steps that each row must have in all."""
+    spans: dict[str, Ints] = field(default_factory=dict)
+    """`[2, rows]` of starts and stops for each column, and under `""` for the rest. Or none."""
+
+    def __getitem__(self, rows: slice | Ints) -> "Times":
+        return Times(self.lengths[rows], {name: span[:, rows] for name, span in self.spans.items()})
+
+
+@dataclass(frozen=True, eq=False)
 class Request:
     """The rows of one or more batches. Small batches travel together, to share the overhead."""
 
@@ -19,6 +32,7 @@ class Request:
     """Where each batch starts in `rows`, and then where the last one ends."""
     extras: dict[str, Array] = field(default_factory=dict)
     """Columns that the planner adds to the finished batches, such as `_valid`."""
+    times: Times | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -31,4 +45,5 @@ class Request:
             keys=self.keys[which],
             bounds=np.unique(np.searchsorted(which, self.bounds)).tolist(),
             extras={name: column[which] for name, column in self.extras.items()},
+            times=self.times and self.times[which],
         )

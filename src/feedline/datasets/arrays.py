@@ -9,11 +9,12 @@ import numpy as np
 from feedline.core.batches import columns_of, map_columns
 from feedline.core.errors import ArgumentError
 from feedline.core.layout import Layout
-from feedline.core.ragged import RaggedArray, as_bytes
+from feedline.core.ragged import RaggedArray, as_bytes, take
 from feedline.core.request import Request
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Batch, Column
 from feedline.datasets.table import Job, Table
+from feedline.datasets.timing import cut_steps
 from feedline.tfrecord.reader import Reader
 
 _BLOCK_ROWS = 1024
@@ -25,13 +26,14 @@ class ArrayTable(Table):
 
     def __init__(self, nest: Batch) -> None:
         self._nest = map_columns(_as_column, nest)
-        self.fields = {}
+        self.fields, self.roles = {}, {}
         lengths = sorted({len(column) for column in columns_of(self._nest)})
         if len(lengths) != 1:
             raise ArgumentError(
                 f"from_arrays needs arrays that all have the same length, but found {lengths}."
             )
         self._length = lengths[0]
+        self.cuts_steps = True
         self._fingerprint: str | None = None
 
     def __len__(self) -> int:
@@ -54,16 +56,12 @@ class ArrayTable(Table):
         return self._fingerprint
 
     def prepare(self, request: Request, reader: Reader) -> Job:
-        return lambda: [map_columns(lambda column: _rows_of(column, request.rows), self._nest)]
+        if times := request.times:
+            return lambda: [cut_steps(self._nest, {}, times, request.rows)]
+        return lambda: [map_columns(lambda column: take(column, request.rows), self._nest)]
 
     def describe(self, row: int) -> str:
         return f"row {row} of the arrays"
-
-
-def _rows_of(column: Column, rows: Any) -> Column:
-    # `take` is the quicker, but it would first copy a whole array that is not contiguous.
-    quick = isinstance(column, np.ndarray) and column.flags.c_contiguous
-    return column.take(rows, axis=0) if quick else column[rows]
 
 
 def _as_column(item: Any) -> Column:

@@ -1,8 +1,9 @@
 """The dataset that users hold: a thin face on a table."""
 
+import copy
 import operator
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -15,8 +16,14 @@ from feedline.core.ragged import row_number
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.arrays import ArrayTable
+from feedline.datasets.mixture import for_each_source, mixture_of, settled
+from feedline.datasets.packing import Packed
+from feedline.datasets.scanning import column_of
+from feedline.datasets.sequences import sequences_of
+from feedline.datasets.statistics import statistics_of
 from feedline.datasets.table import Table, decode, decode_until_error
 from feedline.datasets.views import Concatenation, Mapped, Selection
+from feedline.datasets.windows import Windows
 from feedline.fields.base import Fields
 from feedline.transforms.base import Function, Step
 
@@ -54,7 +61,7 @@ class Dataset:
         """Return one row, without the batch axis, or a view of a slice of the rows."""
         try:
             if isinstance(which, slice):
-                return Dataset(Selection(self._table, range(len(self))[which]))
+                return Dataset(Selection(self._settled, range(len(self))[which]))
             row = operator.index(which)
         except (TypeError, ValueError):
             raise ArgumentError(
@@ -62,14 +69,14 @@ class Dataset:
                 "use take(rows)."
             ) from None
         rows = np.array([row_number(row, len(self))])
-        return _only_row(decode(self._table, _single_rows(rows))[0])
+        return _only_row(decode(self._settled, _single_rows(rows))[0])
 
     def __iter__(self) -> Iterator[Any]:
         """Yield the rows one by one. A `Loader` is far quicker."""
         start, count = 0, 1
         while start < len(self):
             rows = np.arange(start, min(start + count, len(self)))
-            batches, error = decode_until_error(self._table, _single_rows(rows))
+            batches, error = decode_until_error(self._settled, _single_rows(rows))
             start += count
             count = min(256, 1 + _AT_ONCE // (1 + size_in_memory(batches[:1])))
             yield from map(_only_row, batches)
@@ -91,7 +98,7 @@ class Dataset:
             )
         if len(outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]):
             raise OutOfRangeError(f"There is no row {outside[0]} among {len(self)} rows.")
-        return Dataset(Selection(self._table, chosen.astype(np.int64) % max(1, len(self))))
+        return Dataset(Selection(self._settled, chosen.astype(np.int64) % max(1, len(self))))
 
     def map(self, *transforms: Step | Callable[..., Batch]) -> "Dataset":
         """Return a view whose batches pass through these transforms and functions, in order.
@@ -104,6 +111,78 @@ class Dataset:
             table = Mapped(table, step if isinstance(step, Step) else Function(step))
         return Dataset(table)
 
+    def column(self, name: str) -> Any:
+        """Return one small column for all the rows. It is computed once, and cached."""
+        return copy.deepcopy(column_of(self._settled, name))
+
+    def statistics(self, name: str, quantiles: Sequence[float] = (0.01, 0.99)) -> dict[str, Any]:
+        """Return a column's `mean`, `std`, `min`, `max`, `quantiles` and `count`, in float64.
+
+        They are taken over all rows and ragged steps, and keep the other axes.
+        """
+        table, key = self._settled, ("statistics", name, *quantiles)
+        if key not in table.memo:
+            table.memo[key] = statistics_of(column_of(table, name), name, quantiles)
+        return copy.deepcopy(table.memo[key])  # type: ignore[no-any-return]
+
+    def filter(
+        self, predicate: Callable[[Batch], ArrayLike], names: str | Sequence[str]
+    ) -> "Dataset":
+        """Return a view of the rows that pass a test.
+
+        `predicate` takes a dict of the named columns for all the rows, and returns a boolean for
+        each row.
+        """
+        listed = [names] if isinstance(names, str) else list(names)
+
+        def filtered(table: Table) -> Table:
+            kept = np.asarray(predicate({name: Dataset(table).column(name) for name in listed}))
+            if kept.dtype != bool or kept.shape != (len(table),):
+                raise ArgumentError(
+                    f"The predicate must return {len(table)} booleans, one for each row, not "
+                    f"{kept.dtype} of shape {kept.shape}."
+                )
+            if not kept.any():
+                raise ArgumentError(
+                    f"The filter on {listed} keeps none of the {len(table)} rows. Check its "
+                    "predicate against dataset.column(name)."
+                )
+            return Selection(table, np.flatnonzero(kept))
+
+        return self._viewed(filtered)
+
+    def windows(self, windows: Mapping[str, Iterable[int]] | None = None) -> "Dataset":
+        """Return a view with a row for each time step of each sequence.
+
+        A named `Steps` field is `[B, len(distances), ...]`: the steps at those distances from the
+        row's. Past an edge the edge repeats, and `_mask/<name>` is false. Other `Steps` fields give
+        the row's own step.
+        """
+        return self._viewed(lambda table: Windows(table, {} if windows is None else windows))
+
+    def sequences(self, by: str | None = None) -> "Dataset":
+        """Return a view in which each file, or each run of rows with equal `by`, is one sequence."""
+        return self._viewed(lambda table: sequences_of(table, by))
+
+    def pack(self, length: int, *, end: Any = None, split: bool = True) -> "Dataset":
+        """Return a view of rows of `length` tokens, filled from the ragged columns of many rows.
+
+        A batch also has `_segment`, which numbers the documents in a row from 1, `_position` and
+        `_mask`. Columns that are not ragged are left out.
+
+        Args:
+            end: A token to add to each document, or a dict with one for each column.
+            split: Whether a document may go on in the next row. If not, it must fit in one.
+        """
+        return self._viewed(lambda table: Packed(table, length, end, split))
+
+    @property
+    def _settled(self) -> Table:
+        return settled(self._table)
+
+    def _viewed(self, view: Callable[[Table], Table]) -> "Dataset":
+        return Dataset(for_each_source(self._table, view))
+
 
 def from_arrays(nest: Any) -> Dataset:
     """Return a dataset whose rows are slices along axis 0 of a nest of dicts and tuples of arrays.
@@ -115,11 +194,26 @@ def from_arrays(nest: Any) -> Dataset:
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """Return the datasets end to end. They must give the same columns."""
+    return Dataset(Concatenation([settled(table) for table in _tables("concat", datasets)]))
+
+
+def mix(
+    datasets: Iterable[Dataset], weights: Iterable[float], *, size: int | None = None
+) -> Dataset:
+    """Return a dataset whose epochs have `size` rows, from each dataset in exact proportion.
+
+    Each dataset runs through epochs of its own, and `_source` says which one a row is from. `size`
+    defaults to the rows of them all.
+    """
+    listed = list(weights) if isinstance(weights, Iterable) else [weights]
+    return Dataset(mixture_of(_tables("mix", datasets), listed, size))
+
+
+def _tables(caller: str, datasets: Iterable[Dataset]) -> list[Table]:
     several = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
-    listed = list(datasets) if several else None
-    if not listed:
-        raise ArgumentError("concat needs a list of at least one dataset.")
-    return Dataset(Concatenation([table_of(dataset) for dataset in listed]))
+    if not (tables := list(map(table_of, datasets)) if several else []):
+        raise ArgumentError(f"{caller} needs a list of at least one dataset.")
+    return tables
 
 
 def table_of(dataset: Dataset) -> Table:

@@ -19,6 +19,7 @@ from feedline.fields.schema import Schema, flatten
 from feedline.protos.survey import Surveyor
 from feedline.storage.sources import PathLike, Source, find_files, local_name
 from feedline.tfrecord.files import RecordFiles
+from feedline.tfrecord.shard import Shard
 
 
 def open(
@@ -42,7 +43,7 @@ def open(
     shared = None if index is None else Path(local_name(index)).absolute()
     if shared and shared.is_file():
         raise ArgumentError(f"index must be a folder, but {printable(shared)} is a file.")
-    files = RecordFiles(find_files(source), shared)
+    files = RecordFiles([Shard(path) for path in find_files(source)], shared)
     return Dataset(RecordTable(files, complete_fields(declared, lambda: survey_files(files))))
 
 

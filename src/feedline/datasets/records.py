@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Collection
 
 import numpy as np
 
@@ -10,8 +11,12 @@ from feedline.core.errors import Error, RowError, renumbering
 from feedline.core.layout import Layout
 from feedline.core.request import Request
 from feedline.core.types import Array, Batch, Ints
+from feedline.datasets.outlines import Outlines, outlines_of
 from feedline.datasets.table import Job, Table
+from feedline.datasets.timing import cut_steps
 from feedline.fields.base import Fields, Records
+from feedline.fields.record import Location, Payload
+from feedline.fields.roles import is_built_in, roles_of
 from feedline.fields.schema import Schema
 from feedline.tfrecord import framing
 from feedline.tfrecord.files import RecordFiles
@@ -19,14 +24,15 @@ from feedline.tfrecord.reader import Reader
 
 
 class RecordTable(Table):
-    """Records, read through a schema."""
+    """Records, read through a schema, and perhaps from their outlines."""
 
-    def __init__(self, files: RecordFiles, fields: Fields) -> None:
-        self.files, self.fields = files, fields
-        self._schema = Schema(fields)
-        self.known_columns = all(
-            type(f).__module__.startswith("feedline.") for f in fields.values()
-        )
+    def __init__(
+        self, files: RecordFiles, fields: Fields, outlines: Outlines | None = None
+    ) -> None:
+        self.files, self.fields, self.roles = files, fields, roles_of(fields)
+        self._schema, self._outlines, self.cuts_steps = Schema(fields), outlines, bool(outlines)
+        self._read = outlines.files if outlines else files
+        self.known_columns = all(map(is_built_in, fields.values()))
         self._by_batch = False  # Learnt when rows that agree in shape within batches differ across.
         self._wants_offsets = False  # Learnt when a field first asks, since they cost extra.
 
@@ -34,18 +40,57 @@ class RecordTable(Table):
         return len(self.files)
 
     def layout(self) -> Layout:
-        return self.files.layout
+        return self._read.layout
 
     def fingerprint(self) -> str:
         return self.files.fingerprint
 
     def prepare(self, request: Request, reader: Reader) -> Job:
-        rows = request.rows
-        claim = reader.claim(self.files, rows)
+        if not (times := request.times):
+            return self._job(request, reader)
+        # Many rows may want steps of one record, which is parsed once.
+        rows, firsts, places = np.unique(request.rows, return_index=True, return_inverse=True)
+        if len(rows) == len(request):
+            rows, firsts = request.rows, np.arange(len(rows))
+        job = self._job(Request(rows, rows, [0, len(rows)]), reader)
+
+        def cut() -> list[Batch]:
+            with renumbering(firsts):
+                (batch,) = job()
+            return [cut_steps(batch, self.roles, times, None if rows is request.rows else places)]
+
+        return cut
+
+    def describe(self, row: int) -> str:
+        return describe_record(self.files, row)
+
+    def recipe(self) -> str | None:
+        located = any(isinstance(field, Location) for field in self.fields.values())
+        return repr(dict(self.fields)) if self.known_columns and not located else None
+
+    def only(self, names: Collection[str]) -> Table:
+        if not all(name in self.roles for name in names):
+            return self
+        fields = {field: self.fields[field] for field in (self.roles[name].field for name in names)}
+        return RecordTable(self.files, fields, self._outlines)
+
+    def by_steps(self) -> Table:
+        whole = any(isinstance(field, Payload | Location) for field in self.fields.values())
+        if self._outlines or whole or not self.known_columns:
+            return self
+        if "by steps" not in self.memo:
+            outlines = outlines_of(self.files)
+            self.memo["by steps"] = outlines and RecordTable(self.files, self.fields, outlines)
+        return self.memo["by steps"] or self
+
+    def _job(self, request: Request, reader: Reader) -> Job:
+        rows, fetch = request.rows, self._outlines.fetch if self._outlines else None
+        claim = reader.claim(self._read, rows)
 
         def job() -> list[Batch]:
             offsets = np.empty(len(rows), np.int64) if self._wants_offsets else None
-            records = Records(claim.records(offsets), rows, lambda: self._locations(rows, offsets))
+            payloads = claim.records(offsets)
+            records = Records(payloads, rows, lambda: self._locations(rows, offsets), fetch)
             if not self._by_batch:
                 try:
                     return [self._schema.decode(records)]
@@ -60,9 +105,6 @@ class RecordTable(Table):
             return pieces
 
         return job
-
-    def describe(self, row: int) -> str:
-        return describe_record(self.files, row)
 
     def _locations(self, rows: Ints, offsets: Ints | None) -> Array:
         self._wants_offsets = True

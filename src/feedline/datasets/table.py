@@ -1,10 +1,12 @@
 """The protocol behind every dataset, and how a request becomes finished batches."""
 
 import contextlib
+import copy
+import hashlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from feedline.core.layout import Layout
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.fields.base import Fields
+from feedline.fields.roles import Role
 from feedline.tfrecord.reader import Reader
 
 Job: TypeAlias = Callable[[], list[Batch]]
@@ -25,12 +28,15 @@ class Table(ABC):
     """Rows that are decoded on demand. A view is a table that rewrites requests for another."""
 
     fields: Fields
+    roles: dict[str, Role]
     known_columns = False
-    """Whether the columns are sure to be those of `fields`, masks of padding aside."""
-    parts = 1
-    """How many tables a request is shared among."""
+    """Whether the columns are sure to be those of `roles`, the ones that start with `_` aside."""
     transforms = 0
     """How many transforms a row has passed, which keeps the next one's draws apart from theirs."""
+    parts = 1
+    """How many tables a request is shared among."""
+    cuts_steps = False
+    """Whether a few steps of a row cost little more than their own bytes."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -51,6 +57,27 @@ class Table(ABC):
     def describe(self, row: int) -> str:
         """Return where `row` is stored, for an error."""
 
+    def recipe(self) -> str | None:
+        """Return all that decides the columns besides the fingerprint, if words can say it."""
+        return None
+
+    def only(self, names: Collection[str]) -> "Table":
+        """Return the same rows with these columns, and as few others as may be."""
+        return self
+
+    def by_steps(self) -> "Table":
+        """Return the same rows, from an index inside the records if that spares reading them."""
+        return self
+
+    def known_steps(self, measure: Callable[["Table"], Ints]) -> Ints:
+        """Return the steps in each row. `measure` counts them by a pass over a table."""
+        return measure(self)
+
+    @property
+    def memo(self) -> dict[Any, Any]:
+        """What passes over the rows have found."""
+        return vars(self).setdefault("_memo", {})  # type: ignore[no-any-return]
+
     @contextlib.contextmanager
     def locating_errors(self, rows: Ints) -> Iterator[None]:
         """Turn an error in a row of a batch into one that says where the row is stored."""
@@ -62,27 +89,92 @@ class Table(ABC):
             raise DataError(f"{self.describe(int(rows[error.row]))}: {error.problem}") from None
 
 
+class View(Table):
+    """A table over one other, which it is like unless it says otherwise."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.fields, self.roles, self.known_columns = table.fields, table.roles, table.known_columns
+        self.transforms, self.parts, self.cuts_steps = (
+            table.transforms,
+            table.parts,
+            table.cuts_steps,
+        )
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def layout(self) -> Layout:
+        return self.table.layout()
+
+    def fingerprint(self) -> str:
+        return self.table.fingerprint()
+
+    def describe(self, row: int) -> str:
+        return self.table.describe(row)
+
+    def recipe(self) -> str | None:
+        return self.table.recipe()
+
+    def only(self, names: Collection[str]) -> Table:
+        return self.over(self.table.only(names))
+
+    def by_steps(self) -> Table:
+        return self.over(self.table.by_steps())
+
+    def over(self, table: Table) -> Self:
+        """Return this view of another table with the same rows."""
+        if table is self.table:
+            return self
+        view = copy.copy(self)
+        vars(view).pop("_memo", None)
+        view.table, view.cuts_steps = table, table.cuts_steps
+        return view
+
+
+def digest(*parts: str | Ints) -> str:
+    """Return a fingerprint of fingerprints, words and numbers."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part.encode() if isinstance(part, str) else part.data)
+    return hashed.hexdigest()
+
+
 def batches_of(pieces: list[Batch], request: Request) -> list[Batch]:
     """Return a job's pieces as a piece for each batch."""
     return cut(pieces[0], request.bounds) if len(pieces) == 1 else pieces
+
+
+def change_pieces(
+    pieces: list[Batch], request: Request, change: Callable[[Batch, slice], Batch]
+) -> list[Batch]:
+    """Return `change(piece, its rows)` for each piece of a job."""
+    bounds = request.bounds if len(pieces) > 1 else [0, len(request)]
+    for i, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        with renumbering(range(start, stop)):
+            pieces[i] = change(pieces[i], slice(start, stop))
+    return pieces
 
 
 def decode(table: Table, request: Request, job: Job | None = None) -> list[Batch]:
     """Return the finished batches of `request`. With no job, they are read past any cache."""
     with table.locating_errors(request.rows):
         pieces = (job or table.prepare(request, Reader()))()
-        for i, start in enumerate(request.bounds[: len(pieces)]):
-            with renumbering(range(start, len(request))):
-                pieces[i] = resolved(pieces[i])
+        pieces = change_pieces(pieces, request, lambda piece, _: resolved(piece))
     batches = batches_of(pieces, request)
     if not request.extras:
         return batches
-    if not isinstance(batches[0], dict):
-        raise ArgumentError(
-            f"A batch must be a dict to take {', '.join(request.extras)}, but it is a "
-            f"{type(batches[0]).__name__}. Put a dict at the top."
-        )
+    need_dict(batches[0], f"take {', '.join(request.extras)}")
     return [a | b for a, b in zip(batches, cut(request.extras, request.bounds), strict=True)]
+
+
+def need_dict(batch: Batch, purpose: str) -> None:
+    """Raise unless `batch` is a dict."""
+    if not isinstance(batch, dict):
+        raise ArgumentError(
+            f"A batch must be a dict to {purpose}, but it is a {type(batch).__name__}. Put a dict "
+            "at the top."
+        )
 
 
 def decode_until_error(

@@ -1,138 +1,189 @@
 """Tables that rewrite requests for other tables: selections, maps and concatenations."""
 
 import functools
-import hashlib
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from feedline.core.batches import interleave
-from feedline.core.errors import ArgumentError, renumbering
+from feedline.core.errors import ArgumentError
 from feedline.core.layout import Layout
 from feedline.core.ragged import offsets_of, owner_of
-from feedline.core.request import Request
+from feedline.core.request import Request, Times
 from feedline.core.types import Batch, Ints
-from feedline.datasets.table import Job, Table, batches_of
+from feedline.datasets.table import Job, Table, View, batches_of, change_pieces, digest
+from feedline.datasets.timing import cut_steps
 from feedline.fields.base import Fields
-from feedline.fields.roles import roles_of
 from feedline.fields.schema import Schema
 from feedline.tfrecord.reader import Reader
-from feedline.transforms.base import Step, Transform
+from feedline.transforms.base import Function, Step, Transform
 from feedline.transforms.draws import Draws
 
 
-class Selection(Table):
+class Selection(View):
     """Some rows of a table, in any order."""
 
     def __init__(self, table: Table, rows: range | Ints) -> None:
-        self._table, self._rows = table, rows
-        self.fields, self.transforms = table.fields, table.transforms
-        self.known_columns, self.parts = table.known_columns, table.parts
+        super().__init__(table)
+        self._rows = rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def layout(self) -> Layout:
-        return self._table.layout().select(self._rows)
+        return self.table.layout().select(self._rows)
 
     def fingerprint(self) -> str:
         rows = self._rows
-        return _digest(self._table.fingerprint(), repr(rows) if isinstance(rows, range) else rows)
+        return digest(self.table.fingerprint(), repr(rows) if isinstance(rows, range) else rows)
 
     def prepare(self, request: Request, reader: Reader) -> Job:
-        mine = self._rows
-        rows = (
-            mine.start + mine.step * request.rows if isinstance(mine, range) else mine[request.rows]
-        )
-        return self._table.prepare(replace(request, rows=rows), reader)
+        return self.table.prepare(replace(request, rows=self._inner(request.rows)), reader)
 
     def describe(self, row: int) -> str:
-        return self._table.describe(int(self._rows[row]))
+        return self.table.describe(int(self._rows[row]))
+
+    def known_steps(self, measure: Callable[[Table], Ints]) -> Ints:
+        if 8 * len(self) < len(self.table):
+            return measure(self)
+        return self.table.known_steps(measure)[self._inner(np.arange(len(self)))]
+
+    def _inner(self, rows: Ints) -> Ints:
+        mine = self._rows
+        return mine.start + mine.step * rows if isinstance(mine, range) else mine[rows]
 
 
-class Mapped(Table):
+class Mapped(View):
     """The rows of a table after a transform or a user's function."""
 
     def __init__(self, table: Table, step: Step) -> None:
-        self._table, self._step, self._roles = table, step, roles_of(table.fields)
-        self.known_columns = table.known_columns and isinstance(step, Transform)
-        if (
-            isinstance(step, Transform)
-            and self.known_columns
-            and not any(name.startswith("_") for name in step.on or ())
-        ):
-            step.targets(self._roles, self._roles)  # Refuse a wrong `on` now.
-        self.fields, self.transforms, self.parts = table.fields, table.transforms + 1, table.parts
-
-    def __len__(self) -> int:
-        return len(self._table)
-
-    def layout(self) -> Layout:
-        return self._table.layout()
-
-    def fingerprint(self) -> str:
-        return self._table.fingerprint()
+        super().__init__(table)
+        self.step, self.transforms = step, table.transforms + 1
+        self.known_columns &= not isinstance(step, Function)
+        self.cuts_steps &= step.by_step
+        self._targets: Collection[str] | None = () if self.known_columns else None
+        if isinstance(step, Transform) and self.known_columns:
+            named = {name for name in step.on or () if name.startswith("_")}
+            self._targets = step.targets([*self.roles, *named], self.roles)  # Refuses a wrong `on`.
 
     def prepare(self, request: Request, reader: Reader) -> Job:
-        return functools.partial(self._apply, self._table.prepare(request, reader), request)
+        times = None if self.step.by_step else request.times
+        inner = request
+        if times:  # The step needs whole sequences. Of arrays that it makes, none is known yet.
+            timed = any(role.timed for role in self.roles.values())
+            inner = replace(request, times=Times(times.lengths) if timed else None)
+        job = self.table.prepare(inner, reader)
 
-    def describe(self, row: int) -> str:
-        return self._table.describe(row)
+        def change(piece: Batch, rows: slice) -> Batch:
+            piece = self.step(piece, self.roles, Draws(request.keys[rows], self.transforms))
+            return cut_steps(piece, self.roles, times[rows]) if times else piece
 
-    def _apply(self, job: Job, request: Request) -> list[Batch]:
-        pieces = batches_of(job(), request) if self._step.per_batch else job()
-        bounds = request.bounds if len(pieces) > 1 else [0, len(request)]
-        changed = []
-        for piece, (start, stop) in zip(pieces, itertools.pairwise(bounds), strict=True):
-            with renumbering(range(start, len(request))):
-                draws = Draws(request.keys[start:stop], self.transforms)
-                changed.append(self._step(piece, self._roles, draws))
-        return changed
+        def mapped() -> list[Batch]:
+            pieces = batches_of(job(), request) if self.step.per_batch else job()
+            return change_pieces(pieces, request, change)
+
+        return mapped
+
+    def recipe(self) -> None:
+        return None
+
+    def only(self, names: Collection[str]) -> Table:
+        spared = self.roles.keys() - self._targets if self._targets is not None else set()
+        return self.table.only(names) if spared.issuperset(names) else self
+
+    def over(self, table: Table) -> Self:
+        view = super().over(table)
+        view.cuts_steps = table.cuts_steps and self.step.by_step
+        return view
+
+    def known_steps(self, measure: Callable[[Table], Ints]) -> Ints:
+        timed = any(role.timed for role in self.roles.values())
+        return self.table.known_steps(measure) if timed else measure(self)
 
 
 class Concatenation(Table):
     """Tables end to end."""
 
     def __init__(self, tables: Sequence[Table]) -> None:
-        self._tables = list(tables)
-        self._starts = offsets_of([len(table) for table in tables])
+        self.tables = list(tables)
+        self.starts = offsets_of([len(table) for table in tables])
         filled = [table for table in tables if len(table)] or tables
-        self.fields, self.transforms = filled[0].fields, max(table.transforms for table in tables)
+        self.fields, self.roles = filled[0].fields, filled[0].roles
+        self.transforms = max(table.transforms for table in tables)
         self.parts = sum(table.parts for table in tables)
-        # What a function returns is only known from its batches.
-        plain = [table for table in filled if table.known_columns and not table.transforms]
-        distinct = list({id(table.fields): table.fields for table in plain}.values())
-        for fields in distinct[1:]:
-            _check_alike(distinct[0], fields)
+        self.known_columns = all(table.known_columns for table in filled)
+        self.cuts_steps = all(table.cuts_steps for table in filled)
+        known = [table for table in filled if table.known_columns]
+        for table in {id(table.roles): table for table in known[1:]}.values():
+            _check_alike(known[0], table)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self.starts[-1])
 
     def layout(self) -> Layout:
-        return Layout.concatenate([table.layout() for table in self._tables])
+        return Layout.concatenate([table.layout() for table in self.tables])
 
     def fingerprint(self) -> str:
-        return _digest(*(table.fingerprint() for table in self._tables))
+        return digest(*(table.fingerprint() for table in self.tables))
 
     def prepare(self, request: Request, reader: Reader) -> Job:
-        owners = np.searchsorted(self._starts, request.rows, "right") - 1
+        owners = np.searchsorted(self.starts, request.rows, "right") - 1
         order, parts = np.argsort(owners, kind="stable"), []
         for which in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
-            table = self._tables[number := owners[which[0]]]
+            table = self.tables[number := owners[which[0]]]
             part = request.select(which)
-            part = replace(part, rows=part.rows - self._starts[number])
+            part = replace(part, rows=part.rows - self.starts[number])
             parts.append((table, part, which, table.prepare(part, reader)))
         return parts[0][-1] if len(parts) == 1 else functools.partial(_merge, parts, request)
 
     def describe(self, row: int) -> str:
-        number = owner_of(row, self._starts)
-        return self._tables[number].describe(row - int(self._starts[number]))
+        number = owner_of(row, self.starts)
+        return self.tables[number].describe(row - int(self.starts[number]))
+
+    def recipe(self) -> str | None:
+        recipes = [table.recipe() for table in self.tables]
+        return repr(recipes) if all(recipes) else None
+
+    def only(self, names: Collection[str]) -> Table:
+        return Concatenation([Picked(table.only(names), names) for table in self.tables])
+
+    def by_steps(self) -> Table:
+        return Concatenation([table.by_steps() for table in self.tables])
+
+    def known_steps(self, measure: Callable[[Table], Ints]) -> Ints:
+        return np.concatenate([table.known_steps(measure) for table in self.tables])
 
 
-def _check_alike(first: Fields, second: Fields) -> None:
-    ours, theirs = (Schema(fields).column_kinds() for fields in (first, second))
+class Picked(View):
+    """A table with just some of its columns."""
+
+    def __init__(self, table: Table, names: Collection[str]) -> None:
+        super().__init__(table)
+        self._names, self.known_columns = list(names), False
+
+    def prepare(self, request: Request, reader: Reader) -> Job:
+        job = self.table.prepare(request, reader)
+        return lambda: [pick(piece, self._names) for piece in job()]
+
+
+def pick(batch: Batch, names: Collection[str]) -> Batch:
+    """Return some columns of a batch."""
+    if missing := [name for name in names if not isinstance(batch, dict) or name not in batch]:
+        found = list(batch) if isinstance(batch, dict) else "not named"
+        raise ArgumentError(f"There is no column {missing[0]!r}. The columns are {found}.")
+    return {name: batch[name] for name in names}
+
+
+def _check_alike(*tables: Table) -> None:
+    """Raise unless two tables have the same columns. Transforms may have changed their kinds."""
+    plain = not any(table.transforms for table in tables)
+    ours, theirs = (
+        {name: kinds.get(name, "present") for name in table.roles}
+        for table in tables
+        for kinds in [_kinds(table.fields) if plain else {}]
+    )
     for name in sorted(ours.keys() | theirs.keys()):
         if ours.get(name) != theirs.get(name):
             raise ArgumentError(
@@ -141,26 +192,20 @@ def _check_alike(first: Fields, second: Fields) -> None:
             )
 
 
+def _kinds(fields: Fields) -> dict[str, str]:
+    return Schema(fields).column_kinds()
+
+
 def _merge(parts: list[tuple[Table, Request, Ints, Job]], request: Request) -> list[Batch]:
     results = []
-    for table, part, _, job in parts:
+    for table, part, which, job in parts:
         with table.locating_errors(part.rows):
-            results.append(job())
-    if all(len(pieces) == 1 for pieces in results):
-        return [
-            interleave([(pieces[0], part[2]) for pieces, part in zip(results, parts, strict=True)])
-        ]
+            results.append((job(), part, which))
+    if all(len(pieces) == 1 for pieces, _, _ in results):
+        return [interleave([(pieces[0], which) for pieces, _, which in results])]
     shares: list[list[tuple[Batch, Ints]]] = [[] for _ in request.bounds[1:]]
-    for pieces, (_, part, which, _) in zip(results, parts, strict=True):
-        for piece, mine in zip(
-            batches_of(pieces, part), np.split(which, part.bounds[1:-1]), strict=True
-        ):
+    for pieces, part, which in results:
+        positions = np.split(which, part.bounds[1:-1])
+        for piece, mine in zip(batches_of(pieces, part), positions, strict=True):
             shares[owner_of(mine[0], np.array(request.bounds))].append((piece, mine))
     return list(map(interleave, shares))
-
-
-def _digest(*parts: str | Ints) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part.encode() if isinstance(part, str) else part.data)
-    return digest.hexdigest()

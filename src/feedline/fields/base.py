@@ -1,12 +1,13 @@
 """The protocol of fields, and what a field is given to build its column from."""
 
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from feedline.core.errors import ArgumentError
 from feedline.core.options import one_of
-from feedline.core.ragged import RaggedArray
+from feedline.core.ragged import RaggedArray, as_steps_of_rows
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Column, Flags, Ints
 from feedline.protos.stored import Stored
@@ -42,10 +43,14 @@ class Records:
     ids: Ints
     locate: Callable[[], Array] | None = None
     """Returns each record's `path:offset`."""
+    fetch: Callable[[Spans], Spans] | None = None
+    """If the payloads are outlines, this returns values with the large ones read from the file."""
 
     def __getitem__(self, rows: Ints) -> "Records":
         locate = self.locate
-        return Records(self.payloads[rows], self.ids[rows], locate and (lambda: locate()[rows]))
+        return Records(
+            self.payloads[rows], self.ids[rows], locate and (lambda: locate()[rows]), self.fetch
+        )
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +81,25 @@ class Columns:
         records = self.records[rows] if len(self.records.ids) == self.rows else self.records
         return Columns(self.name, records, len(rows), lambda spec: self.stored(spec)[rows])
 
+    def fetched(self) -> "Columns":
+        """Return the same keys, with any large values that an outline left out."""
+        if not (fetch := self.records.fetch):
+            return self
+
+        def whole(stored: Stored) -> Stored:
+            if not isinstance(stored.values, Spans | Stored):
+                return stored
+            with as_steps_of_rows(stored.offsets()):
+                inner = stored.values
+                return replace(
+                    stored, values=fetch(inner) if isinstance(inner, Spans) else whole(inner)
+                )
+
+        records = replace(self.records, fetch=None)
+        return Columns(
+            self.name, records, self.rows, functools.cache(lambda spec: whole(self.stored(spec)))
+        )
+
     def key(self, spec: KeySpec) -> str:
         """Return the stored key that `spec` stands for."""
         return self.name if spec.key is None else spec.key
@@ -97,6 +121,11 @@ class Field(Protocol):
 
 
 Fields: TypeAlias = Mapping[str, Field]
+
+
+def column_name(name: str, part: str) -> str:
+    """Return the name of a part of a field."""
+    return f"{name}/{part}" if part else name
 
 
 def check_field(owner: str, field: object) -> Field:

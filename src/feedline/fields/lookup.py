@@ -45,7 +45,7 @@ class Lookup:
             self._of_ids = Fixed("int64", field.shape.sizes, default=ids, key=field.key)
 
     def __repr__(self) -> str:
-        return f"Lookup({self.field!r}, <{len(self._vocabulary):,} words>)"
+        return f"Lookup({self.field!r}, {self._vocabulary!r})"
 
     def parts(self) -> dict[str, Role]:
         return parts_of(self.field)

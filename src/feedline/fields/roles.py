@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from feedline.fields.base import Field, Fields
-from feedline.fields.schema import column_name
+from feedline.fields.base import Field, Fields, column_name
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,18 @@ def parts_of(field: Field) -> dict[str, Role]:
     """Return the role of each part of a field. A single column is the part `""`."""
     parts = getattr(field, "parts", None)
     return parts() if parts else {"": Role()}
+
+
+def is_built_in(field: Field) -> bool:
+    """Return whether a field and all that it wraps are ours, so that its repr says what it does."""
+    inner = [
+        getattr(field, "field", None),
+        *getattr(field, "fields", ()),
+        *getattr(field, "per_object", {}).values(),
+    ]
+    return type(field).__module__.startswith("feedline.") and all(
+        map(is_built_in, filter(None, inner))
+    )
 
 
 def roles_of(fields: Fields) -> dict[str, Role]:

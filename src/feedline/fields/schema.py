@@ -10,7 +10,8 @@ from feedline.core.batches import describe
 from feedline.core.errors import ArgumentError
 from feedline.core.spans import Spans
 from feedline.core.types import Batch
-from feedline.fields.base import Columns, Field, Fields, KeySpec, Records
+from feedline.fields.base import Columns, Field, Fields, KeySpec, Records, column_name
+from feedline.fields.steps import Steps
 from feedline.protos.parser import Key, Parser
 from feedline.protos.stored import Stored
 from feedline.protos.wire import KINDS
@@ -43,8 +44,8 @@ class Schema:
         rows = len(records.ids)
         batch: Batch = {}
         for name, field in self.fields.items():
-            stored = functools.partial(self._stored, parsed, name)
-            column = field.build(Columns(name, records, rows, stored))
+            columns = Columns(name, records, rows, functools.partial(self._stored, parsed, name))
+            column = field.build(columns if isinstance(field, Steps) else columns.fetched())
             if isinstance(column, dict):
                 parts = {column_name(name, part): value for part, value in column.items()}
                 if clash := parts.keys() & (batch.keys() | self.fields.keys() - {name}):
@@ -93,8 +94,3 @@ def flatten(fields: Mapping[str, object]) -> dict[str, Field | str]:
             raise ArgumentError(f"Two fields are named {min(clash)!r}. Rename one.")
         flat |= entries
     return flat
-
-
-def column_name(name: str, part: str) -> str:
-    """Return the name of a part of a field."""
-    return f"{name}/{part}" if part else name

@@ -1,9 +1,12 @@
 """The field that reads another once per time step."""
 
-from dataclasses import replace
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from feedline.core.deferred import Deferred, resolved
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.options import call_text, one_of
 from feedline.core.ragged import RaggedArray, as_steps_of_rows, offsets_of, runs
@@ -36,6 +39,12 @@ class Steps:
             for spec in field.needs()
             if not spec.listed
         }
+        one_value = all(
+            spec.shared or (spec.dtype, spec.count) == ("bytes", 1) for spec in self._sources
+        )
+        self._may_wait = (
+            one_value and list(parts_of(field)) == [""] and not parts_of(field)[""].timed
+        )
         if all(spec.shared for spec in self._sources):
             raise ArgumentError(f"Steps needs a field that reads a key, not {field!r}.")
 
@@ -59,10 +68,11 @@ class Steps:
                 return Stored.of(None, np.full(offsets[-1], ABSENT))
             return _aligned(found[spec], lengths, offsets)
 
+        steps = Columns(parsed.name, parsed.records, int(offsets[-1]), functools.cache(per_step))
+        if parsed.records.fetch and self._may_wait:
+            return RaggedArray(_Unread(self.field, steps, np.arange(steps.rows)), offsets)
         with as_steps_of_rows(offsets):
-            column = self.field.build(
-                Columns(parsed.name, parsed.records, int(offsets[-1]), per_step)
-            )
+            column = self.field.build(steps.fetched())
         if isinstance(column, dict):
             return {name: RaggedArray(part, offsets.copy()) for name, part in column.items()}
         return RaggedArray(column, offsets)
@@ -112,6 +122,30 @@ class Steps:
                 longest = max(timed, key=lambda other: np.sum(timed[other].counts > stored.counts))
                 _check_lengths(stored, lengths, parsed.key(spec), parsed.key(longest))
         return lengths
+
+
+@dataclass(frozen=True, eq=False)
+class _Unread(Deferred):
+    """Steps whose values still lie in their file. Only those that are kept will be read."""
+
+    field: Field
+    steps: Columns
+    kept: Ints
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def __getitem__(self, rows: Any) -> "_Unread":
+        return replace(self, kept=self.kept[rows])
+
+    def size_in_memory(self) -> int:
+        return self.kept.nbytes
+
+    def loaded(self) -> Column:
+        return self.field.build(self.steps.select(self.kept).fetched())
+
+    def resolve(self) -> Column:
+        return resolved(self.loaded())
 
 
 def _check_lengths(stored: Stored, lengths: Ints, key: str, other: str) -> None:

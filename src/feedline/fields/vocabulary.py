@@ -1,5 +1,6 @@
 """A table from words, or from integers, to ids."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -35,8 +36,9 @@ class Vocabulary:
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, self._arguments  # The table holds addresses.
 
-    def __len__(self) -> int:
-        return len(self._ids)
+    def __repr__(self) -> str:
+        digest = hashlib.sha256(repr(self._arguments).encode()).hexdigest()[:16]
+        return f"<{len(self._ids):,} words, {digest}>"
 
     def ids(self, words: Spans | Array) -> Ints:
         """Return the id of each word."""

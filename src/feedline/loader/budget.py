@@ -2,8 +2,7 @@
 
 from feedline.core.errors import ArgumentError
 from feedline.core.options import MIB, format_size
-from feedline.planning.order import Order
-from feedline.planning.plan import Batching
+from feedline.planning.plan import Plan
 
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
 _REQUEST_SIZE = 8 * MIB
@@ -17,17 +16,17 @@ _ROW_PLAN = 64  # Bytes that a row's number, key, ticket and span take.
 class Budget:
     """Memory goes first to the shuffle pool, and the rest to requests, whose cost is learnt."""
 
-    def __init__(
-        self, order: Order, batching: Batching, memory: int, threads: int, parts: int
-    ) -> None:
+    def __init__(self, plan: Plan, memory: int, threads: int, parts: int) -> None:
+        batching = plan.batching
         self.memory, self._threads, self._batch_size = memory, threads, batching.batch_size
-        self._largest_batch = min(batching.batch_size, len(order) * (batching.epochs or 1 << 40))
-        self._stored = order.size / max(1, len(order))
-        self.cache, listed = _pool_needs(order, batching)
+        rows = len(plan.order) * (batching.epochs or 1 << 40)
+        self._largest_batch = min(batching.batch_size, rows)
+        self._stored = plan.stored_per_row
+        self.cache, listed = plan.pool_needs()
         """The bytes of blocks to keep."""
+        if not listed:  # Without a shuffle pool, the cache only saves time.
+            self.cache = min(self.cache, memory // 4)
         self._fixed = self.cache + listed
-        if not order.shuffle and not order.on_demand and order.layout.order is not None:
-            self.cache = self._fixed = min(order.size, memory // 4)  # Rows come in any order.
         self.for_requests = memory - self._fixed
         self.decoded: float | None = None
         """The bytes in a decoded row, once that is known."""
@@ -81,16 +80,3 @@ class Budget:
             f"memory={format_size(self._fixed + 2 * batch)!r} or more, or lower shuffle_pool or "
             "batch_size."
         )
-
-
-def _pool_needs(order: Order, batching: Batching) -> tuple[int, int]:
-    """Return the bytes of the blocks that this rank reads of a pool, and of the pool's row list."""
-    if not order.shuffle or order.on_demand:
-        return 0, 0
-    if order.exact:
-        return order.size, 8 * len(order)
-    largest = int(order.layout.sizes.max())
-    pool = order.size // order.pools + largest + order.pools
-    # The edges of a rank's part move by a few rows' worth of a step.
-    share = (1.25 + 8 / batching.batch_size) / batching.world_size
-    return min(pool, int(pool * share) + 4 * largest), 16 * len(order) // order.pools

@@ -4,29 +4,24 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
-
-import numpy as np
 
 from feedline.core.batches import size_in_memory
 from feedline.core.errors import ArgumentError, EndlessError, Error, OutOfRangeError
 from feedline.core.memory import Recycler
-from feedline.core.options import GIB, byte_size, format_size, one_of, whole_number
-from feedline.core.request import Request
+from feedline.core.options import byte_size, one_of, whole_number
 from feedline.core.types import Batch
 from feedline.datasets.dataset import Dataset, table_of
 from feedline.datasets.table import decode
 from feedline.loader import sharding
 from feedline.loader.budget import Budget
 from feedline.loader.pipeline import Pipeline
+from feedline.loader.planner import Planner
 from feedline.loader.state import State
 from feedline.loader.stats import Stats
-from feedline.planning.order import Order, Shuffle
+from feedline.planning.buckets import Buckets
 from feedline.planning.plan import Batching, Plan
-from feedline.storage.cache import cache_limit
-
-_COMPRESSED_GROUP = 16 * GIB
+from feedline.planning.segments import Segments
 
 
 class Loader:
@@ -43,6 +38,7 @@ class Loader:
         last: What becomes of the rows that do not fill the last step: `"short"`, `"drop"`, or
             `"pad"`, which repeats rows and adds `_valid` to every batch.
         shard: The data-parallel `(rank, world_size)`, or `"auto"` to ask the launcher.
+        batching: `Buckets` batches rows of like length, and `Segments` cuts sequences.
         shuffle_pool: The bytes of records that are mixed in memory.
         shuffle_group: The bytes of shards that are read from at a time. By default that is all of
             them, or 16 GiB if they are compressed, since the disk cache must hold them.
@@ -60,27 +56,24 @@ class Loader:
         epochs: int | None = 1,
         last: str = "short",
         shard: sharding.Shard = None,
+        batching: Segments | Buckets | None = None,
         shuffle_pool: int | str = "256MiB",
         shuffle_group: int | str | None = None,
         threads: int | None = None,
         memory: int | str = "1GiB",
     ) -> None:
-        self.dataset, self._table = dataset, table_of(dataset)
+        self.dataset = dataset
         self.batch_size = whole_number("batch_size", batch_size, least=1, most=1 << 31)
-        self._shuffle = bool(one_of("shuffle", shuffle, [False, True]))
-        self._seed = whole_number("seed", seed, least=-(1 << 63), most=1 << 128)
         self._epochs = None if epochs is None else whole_number("epochs", epochs, least=1)
         self._last = one_of("last", last, ["short", "drop", "pad"])
         self._shard = shard
-        self._pool = byte_size("shuffle_pool", shuffle_pool)
         self._memory = byte_size("memory", memory)
         self._threads = whole_number(
             "threads", sharding.default_threads() if threads is None else threads, least=1
         )
-        self._layout = self._table.layout()
-        self._group = _COMPRESSED_GROUP if self._layout.compressed else None
-        if shuffle_group is not None:
-            self._group = byte_size("shuffle_group", shuffle_group)
+        self._planner = Planner(
+            table_of(dataset), shuffle, seed, shuffle_pool, shuffle_group, batching
+        )
 
         self._first_epoch = self._position = 0  # The next row, as a pass and a position in it.
         self._shown_epoch = 0  # The first epoch of the pass that `batch_at` refers to.
@@ -118,7 +111,7 @@ class Loader:
             return
         token = self._pass = object()
         process, stats, since = os.getpid(), self._stats, time.perf_counter()
-        pipeline = Pipeline(self._table, plan, budget, self._threads, self._recycler, stats)
+        pipeline = Pipeline(self._planner.table, plan, budget, self._threads, self._recycler, stats)
         with contextlib.closing(pipeline.batches()) as batches:
             for step, (batch, rows) in enumerate(batches, 1):
                 now = time.perf_counter()
@@ -139,7 +132,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch of the next row."""
-        return self._first_epoch + self._position // max(1, len(self._table))
+        return self._first_epoch + (self._position and self._position // self._period())
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass begin with `epoch`. Just after loading a state of it, do nothing."""
@@ -154,11 +147,12 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass resume from `state`, on any number of threads and ranks."""
         saved = State.from_dict(state)
-        saved.check_fits(self._state())
+        saved.check_fits(self._state(), period := self._period())
         done = saved.epoch - saved.first_epoch
         done = done if self._epochs is None or done < self._epochs else 0
-        self._group, self._budget = saved.shuffle_group, None
-        self._move_to(saved.epoch - done, done * saved.rows + saved.position)
+        self._planner.adopt(saved, moved=done != saved.epoch - saved.first_epoch)
+        self._budget = None
+        self._move_to(saved.epoch - done, done * period + saved.position)
         self._resumed = True
 
     def batch_at(self, step: int, *, epoch: int | None = None) -> Batch:
@@ -170,7 +164,7 @@ class Loader:
         number = whole_number("step", step, least=-(1 << 62)) + (plan.steps or 0) * (step < 0)
         if number < 0 or (plan.steps is not None and number >= plan.steps):
             raise OutOfRangeError(f"There is no step {step} in a pass of {plan.steps} steps.")
-        return decode(self._table, plan.request(number, 1))[0]
+        return decode(self._planner.table, plan.request(number, 1))[0]
 
     def stats(self) -> dict[str, float]:
         """Return totals over the loader's life, to see where the time goes.
@@ -178,43 +172,38 @@ class Loader:
         `batches` and `rows` were delivered in `seconds` of passes. Of those, the caller spent
         `wait_seconds` waiting for workers and `plan_seconds` planning. The `threads` workers
         spent `read_seconds` on `bytes_read`, and `decode_seconds` on fields and transforms.
+        Under `Segments`, `padding` is the share of steps that are not real.
         """
-        return asdict(self._stats) | {"threads": self._threads}
-
-    def _order(self) -> Order:
-        shuffle = Shuffle(self._pool, self._group) if self._shuffle else None
-        return Order(self._layout, self._seed, shuffle)
+        return self._stats.totals() | {"threads": self._threads}
 
     def _plan(self, first_epoch: int, start: int = 0) -> Plan:
         if self._batching is None:
             rank, world_size = sharding.resolve_shard(self._shard)
             self._batching = Batching(self.batch_size, rank, world_size, self._last, self._epochs)
-        return Plan(self._order(), self._batching, first_epoch, start)
+        return self._planner.plan(self._batching, first_epoch, start)
+
+    def _period(self) -> int:
+        """Return the positions in an epoch."""
+        return self._plan(0).period if self._planner.segments else len(self.dataset)
 
     def _checked_budget(self, plan: Plan) -> Budget:
-        order = plan.order
-        group = min(order.size, self._group or order.size)
-        if self._shuffle and self._layout.compressed and group > cache_limit():
-            raise ArgumentError(
-                f"The shuffle reads from {format_size(group)} of inflated files at a time, but the "
-                f"cache holds {format_size(cache_limit())}. Raise FEEDLINE_CACHE_SIZE, or lower "
-                "shuffle_group."
-            )
-        budget = self._budget or Budget(
-            order, plan.batching, self._memory, self._threads, self._table.parts
-        )
+        self._planner.check_cache(plan)
+        table = self._planner.table
+        budget = self._budget or Budget(plan, self._memory, self._threads, table.parts)
         if plan.steps != 0 and budget.decoded is None and not budget.fits():
-            rows = np.arange(min(len(self._table), self.batch_size, 16))
-            sample = decode(self._table, Request(rows, rows, [0, len(rows)]))
-            raise budget.refusal(size_in_memory(sample) / len(rows))
+            sample = self._planner.plan(Batching(min(self.batch_size, 16), 0, 1, "short", 1), 0, 0)
+            request = sample.request(0, 1)
+            raise budget.refusal(size_in_memory(decode(table, request)) / len(request))
         self._budget = budget
         return budget
 
     def _state(self) -> State:
-        rows = len(self._table)
-        options = self._seed, self._shuffle, self._pool, self._group
-        place = self._first_epoch, self.epoch, self._position % max(1, rows)
-        return State(self._table.fingerprint()[:32], rows, *options, *place)
+        planner = self._planner
+        options = planner.seed, planner.shuffle, planner.pool, planner.group
+        place = self._first_epoch, self.epoch, self._position % max(1, self._period())
+        batching = planner.describe(self._plan(0)) if planner.batching else (None, None)
+        data = table_of(self.dataset).fingerprint()[:32], len(self.dataset)
+        return State(*data, *options, *place, *batching)
 
     def _move_to(self, first_epoch: int, position: int) -> None:
         self._first_epoch = self._shown_epoch = first_epoch
@@ -225,7 +214,7 @@ class Loader:
         self._position, self._pass = 0, None
 
     def _leave_abandoned_pass(self) -> None:
-        if self._shuffle and self._batching and self._batching.world_size > 1:
+        if self._planner.shuffle and self._batching and self._batching.world_size > 1:
             raise ArgumentError(
                 "The last pass was left early, so ranks may disagree about the epoch. Call "
                 f"loader.set_epoch(n) on every rank first; this one was in epoch {self.epoch}."

@@ -7,6 +7,8 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
+
 from feedline.core.batches import size_in_memory
 from feedline.core.memory import Recycler
 from feedline.core.request import Request
@@ -93,6 +95,9 @@ class Pipeline:
         self._stats.wait_seconds += time.perf_counter() - began
         self._stats.read_seconds += result.reading
         self._stats.decode_seconds += result.time - result.reading
+        if (mask := task.request.extras.get("_mask")) is not None:
+            self._stats.steps += mask.size
+            self._stats.real_steps += int(np.count_nonzero(mask))
         if task is self._measuring:
             self._measuring = None
         if not result.error:

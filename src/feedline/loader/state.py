@@ -25,7 +25,11 @@ class State:
     """The epoch that the pass began with."""
     epoch: int
     position: int
-    """The rows of `epoch` that were delivered, on all ranks together."""
+    """The rows of `epoch` that were delivered on all ranks together, or with segments the steps."""
+    batching: str | None = None
+    """What else shapes the order. It must be the same,"""
+    unit: int | None = None
+    """but a loader takes on this: the rows that a bucket was cut to."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -42,18 +46,19 @@ class State:
             )
         saved = {k: v.item() if isinstance(v, np.generic) else v for k, v in saved.items()}
         for field in fields(cls):
-            if field.name not in saved or not isinstance(saved[field.name], field.type):  # type: ignore[arg-type]
+            if not isinstance(saved.setdefault(field.name, field.default), field.type):  # type: ignore[arg-type]
                 raise _damaged(field.name)
         state = cls(**{field.name: saved[field.name] for field in fields(cls)})
         if not 0 <= state.first_epoch <= state.epoch < 1 << 62:
             raise _damaged("epoch")
-        if not 0 <= state.position < max(1, state.rows):
+        if state.position < 0:
             raise _damaged("position")
-        if state.shuffle_group is not None and state.shuffle_group < 1:
-            raise _damaged("shuffle_group")
+        for name in "shuffle_group", "unit":
+            if getattr(state, name) is not None and getattr(state, name) < 1:
+                raise _damaged(name)
         return state
 
-    def check_fits(self, current: "State") -> None:
+    def check_fits(self, current: "State", period: int) -> None:
         """Raise unless a loader that is in `current` gives the same order of rows."""
         if (self.data, self.rows) != (current.data, current.rows):
             raise ArgumentError(
@@ -62,6 +67,13 @@ class State:
                 "records, cut into the same files and in the same order, or start afresh with "
                 "set_epoch."
             )
+        if self.batching != current.batching:
+            raise ArgumentError(
+                f"The state was saved with batching={self.batching!r:.200}, but this loader has "
+                f"{current.batching!r}. Make them the same, or start afresh with set_epoch."
+            )
+        if self.position >= max(1, period):
+            raise _damaged("position")
         for name in ("shuffle", "seed", "shuffle_pool")[: 3 if self.shuffle else 2]:
             if (saved := getattr(self, name)) != getattr(current, name):
                 raise ArgumentError(

@@ -1,6 +1,7 @@
 """The order of the rows in each epoch. It depends on the layout, the seed and two sizes alone."""
 
 import functools
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,14 @@ from feedline.core import memory
 from feedline.core.hashing import derive, mix, permutation, shuffle
 from feedline.core.kernel import kernel
 from feedline.core.layout import Layout
+from feedline.core.options import MIB
 from feedline.core.ragged import offsets_of, owner_of, runs
-from feedline.core.types import Ints
+from feedline.core.types import Array, Ints
 from feedline.planning.pool import Pool, even_stride
 
 # The streams of an epoch's key.
 _DRAWS, _SHARDS, _BLOCKS, _ROWS, _SHIFT = range(5)
+_UNSHUFFLED_CACHE = 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -26,24 +29,85 @@ class Shuffle:
     group: int | None
     """The bytes of shards whose blocks are mixed. None takes all shards as one group."""
 
+    def part(self, share: int, whole: int) -> "Shuffle":
+        """Return the sizes for one source of a mixture."""
+        pool, group = (
+            size and max(1, size * share // max(1, whole)) for size in (self.pool, self.group)
+        )
+        return Shuffle(pool or 1, group)
 
-class Order:
+
+class Order(ABC):
     """Maps positions in epochs to rows, a pool at a time."""
 
-    def __init__(self, layout: Layout, seed: int, shuffle: Shuffle | None) -> None:
-        self.layout, self.shuffle = layout, shuffle
-        self._key = derive(0, (seed + (1 << 63)) % (1 << 64) - (1 << 63))
-        self.size = int(layout.sizes.sum())
-        """The bytes of all blocks."""
+    size: int
+    """The bytes that an epoch reads."""
+
+    def __init__(self, length: int, key: int) -> None:
+        self._length, self.key = length, key
+        self._pool: tuple[int, Pool] | None = None
+
+    def __len__(self) -> int:
+        return self._length
+
+    @abstractmethod
+    def needs(self, share: float) -> tuple[int, int]:
+        """Return the bytes of blocks that a rank with this share keeps, and of lists of rows."""
+
+    @abstractmethod
+    def _new_pool(self, epoch: int, position: int) -> Pool: ...
+
+    def draws_key(self, epoch: int) -> int:
+        """Return the key from which the rows' random draws in `epoch` derive."""
+        return derive(self.key, epoch, _DRAWS)
+
+    def pool_at(self, epoch: int, position: int) -> Pool:
+        """Return the pool that holds `position` of `epoch`."""
+        if (last := self._pool) and last[0] == epoch and last[1].start <= position < last[1].stop:
+            return last[1]
+        self._pool = epoch, (pool := self._new_pool(epoch, position))
+        return pool
+
+    def rows(self, epoch: int, start: int, stop: int) -> tuple[Ints, Array]:
+        """Return the rows at some positions, and how far into its pool each lies, from 0 to 1."""
+        parts = [(np.empty(0, np.int64), np.empty(0))]
+        while start < stop:
+            pool = self.pool_at(epoch, start)
+            indices = pool.indices(start, min(stop, pool.stop) - start)
+            parts.append((pool.rows_at(indices), pool.depths_at(indices)))
+            start += len(indices)
+        rows, depths = map(np.concatenate, zip(*parts, strict=True))
+        return rows, depths
+
+
+def seed_key(seed: int) -> int:
+    """Return the key of a loader's seed."""
+    return derive(0, (seed + (1 << 63)) % (1 << 64) - (1 << 63))
+
+
+class BlockOrder(Order):
+    """The order of one layout's rows."""
+
+    def __init__(self, layout: Layout, key: int, shuffle: Shuffle | None) -> None:
+        super().__init__(len(layout), key)
+        self.layout, self.shuffle, self.size = layout, shuffle, int(layout.sizes.sum())
         # If reading a whole block for each row costs little extra, no pool is needed.
         self.on_demand = float(np.dot(layout.counts, layout.sizes.astype(float))) <= 1.5 * self.size
         self.exact = shuffle is None or self.on_demand or self.size <= shuffle.pool
         """Whether positions follow a list of rows, and not a stride through it."""
         self._epoch: _Epoch | None = None
-        self._pool: tuple[int, Pool] | None = None
 
-    def __len__(self) -> int:
-        return len(self.layout)
+    def needs(self, share: float) -> tuple[int, int]:
+        if self.on_demand or not len(self):
+            return 0, 0
+        largest = int(self.layout.sizes.max())
+        if not self.shuffle:  # A view may jump about, and several rows may need one large block.
+            jumps = self.layout.order is not None
+            return min(self.size, _UNSHUFFLED_CACHE if jumps else 2 * largest), 0
+        if self.exact:
+            return self.size, 8 * len(self)
+        pool = self.size // self.pools + largest + self.pools
+        return min(pool, int(pool * share) + 4 * largest), 16 * len(self) // self.pools
 
     @functools.cached_property
     def pools(self) -> int:
@@ -52,37 +116,27 @@ class Order:
         room = max(self.shuffle.pool - int(self.layout.sizes.max()), self.shuffle.pool // 2, 1)
         return min(-(-self.size // room), len(self.layout.sizes))
 
-    def draws_key(self, epoch: int) -> int:
-        """Return the key from which the rows' random draws in `epoch` derive."""
-        return derive(self._key, epoch, _DRAWS)
-
-    def pool_at(self, epoch: int, position: int) -> Pool:
-        """Return the pool that holds `position` of `epoch`."""
-        if (last := self._pool) and last[0] == epoch and last[1].start <= position < last[1].stop:
-            return last[1]
-        pool = self._new_pool(epoch, position) if self.shuffle else Pool(0, range(len(self)))
-        self._pool = epoch, pool
-        return pool
-
     def _new_pool(self, epoch: int, position: int) -> Pool:
+        if not self.shuffle:
+            return Pool(0, range(len(self)))
         if (cuts := self._epoch) is None or cuts.number != epoch:
             cuts = self._epoch = self._cut(epoch)
         number = owner_of(position, cuts.starts)
         start, stop = cuts.starts[number : number + 2].tolist()
         blocks = cuts.blocks[cuts.edges[number] : cuts.edges[number + 1]]
         rows = memory.empty(stop - start, np.int64)
-        key = derive(self._key, epoch, _ROWS, number)
+        key = derive(self.key, epoch, _ROWS, number)
         _list_rows(blocks, self.layout.starts, key, self.exact, rows)
         if self.layout.order is not None:
             rows = self.layout.order[rows]
         if self.exact:
             return Pool(start, rows)
-        shift = derive(self._key, epoch, _SHIFT, number) % len(rows)
-        return Pool(start, rows, even_stride(len(rows)), shift)
+        shift = derive(self.key, epoch, _SHIFT, number) % len(rows)
+        return Pool(start, rows, even_stride(len(rows)), shift, strided=True)
 
     def _cut(self, epoch: int) -> "_Epoch":
         groups = [
-            blocks[permutation(len(blocks), derive(self._key, epoch, _BLOCKS, number))]
+            blocks[permutation(len(blocks), derive(self.key, epoch, _BLOCKS, number))]
             for number, blocks in enumerate(self._groups(epoch))
         ]
         blocks = np.concatenate(groups)
@@ -100,7 +154,7 @@ class Order:
         edges, limit = self.layout.shards, self.shuffle.group
         if limit is None or self.size <= limit:
             return [np.arange(edges[-1])]
-        shards = permutation(len(edges) - 1, derive(self._key, epoch, _SHARDS))
+        shards = permutation(len(edges) - 1, derive(self.key, epoch, _SHARDS))
         sizes = np.diff(offsets_of(self.layout.sizes)[edges])[shards]
         # Groups are about equal, and the shard that crosses a mark must still fit.
         count = -(-self.size // max(limit - int(sizes.max()), limit // 2, 1))

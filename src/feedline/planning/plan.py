@@ -1,5 +1,6 @@
 """One rank's steps through one pass."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,22 +23,26 @@ class Batching:
     epochs: int | None
 
 
-class Plan:
-    """Positions run on through the epochs of a pass, and each step takes the next global batch."""
+class Plan(ABC):
+    """Positions run on through the epochs of a pass, and each step takes the next few."""
 
-    def __init__(self, order: Order, batching: Batching, first_epoch: int, start: int = 0) -> None:
-        self.order, self.batching = order, batching
-        self._first_epoch, self._start = first_epoch, start
-        self._size = batching.batch_size * batching.world_size
+    def __init__(
+        self, order: Order, batching: Batching, first_epoch: int, start: int, period: int, size: int
+    ) -> None:
+        self.order, self.batching, self.first_epoch = order, batching, first_epoch
+        self.period = period
+        """The positions in an epoch."""
+        self.stored_per_row = order.size / max(1, len(order))
+        self._start, self._size = start, size
         self._whole: int | None = None
         self._tail = 0
         self.steps: int | None = None
         """The steps from `start` on. None if they never end."""
         if batching.epochs is not None:
-            self._whole, tail = divmod(batching.epochs * len(order) - start, self._size)
+            self._whole, tail = divmod(batching.epochs * period - start, size)
             self._tail = 0 if batching.last == "drop" else tail
             self.steps = self._whole + bool(self._tail)
-        elif not len(order):
+        elif not period:
             raise ArgumentError("The dataset has no rows, so epochs=None would never give a batch.")
         if batching.last == "short" and 0 < self._tail < batching.world_size:
             raise ArgumentError(
@@ -49,17 +54,36 @@ class Plan:
         """Return the position in the pass after so many steps, short of the last."""
         return self._start + steps * self._size
 
+    @abstractmethod
+    def pool_needs(self) -> tuple[int, int]:
+        """Return the bytes of the blocks that this rank keeps, and of lists of rows."""
+
+    @abstractmethod
     def request(self, step: int, count: int) -> Request:
         """Return this rank's rows of up to `count` steps from `step` on: at least one."""
+
+
+class RowPlan(Plan):
+    """A position is a row, and each step takes the next global batch."""
+
+    def __init__(self, order: Order, batching: Batching, first_epoch: int, start: int) -> None:
+        size = batching.batch_size * batching.world_size
+        super().__init__(order, batching, first_epoch, start, len(order), size)
+
+    def pool_needs(self) -> tuple[int, int]:
+        # The edges of a rank's part move by a few rows' worth of a step.
+        return self.order.needs((1.25 + 8 / self.batching.batch_size) / self.batching.world_size)
+
+    def request(self, step: int, count: int) -> Request:
         batch_size, rank = self.batching.batch_size, self.batching.rank
         if step == self._whole:
             return self._last(self.position(step))
         epoch, position = divmod(self.position(step), len(self.order))
-        pool = self.order.pool_at(self._first_epoch + epoch, position)
+        pool = self.order.pool_at(self.first_epoch + epoch, position)
         share = range(rank * batch_size, (rank + 1) * batch_size)
         if count := min(count, (pool.stop - position) // self._size):
             rows = pool.steps(position, count, self._size, share)
-            keys = keys_of(self.order.draws_key(self._first_epoch + epoch), rows)
+            keys = keys_of(self.order.draws_key(self.first_epoch + epoch), rows)
         else:
             rows, keys = self._across_pools(self.position(step), self._size)
             rows, keys = rows[share.start : share.stop], keys[share.start : share.stop]
@@ -77,14 +101,14 @@ class Plan:
         parts = []
         while count:
             epoch, inner = divmod(position, len(self.order))
-            pool = self.order.pool_at(self._first_epoch + epoch, inner)
-            indices = pool.indices(inner, min(count, pool.stop - inner))
-            rows = pool.rows_at(indices)
-            keys = keys_of(self.order.draws_key(self._first_epoch + epoch), rows)
-            parts.append((rows, keys, indices / len(pool.rows)))
+            stop = min(inner + count, len(self.order))
+            rows, depths = self.order.rows(self.first_epoch + epoch, inner, stop)
+            parts.append(
+                (rows, keys_of(self.order.draws_key(self.first_epoch + epoch), rows), depths)
+            )
             position, count = position + len(rows), count - len(rows)
-        rows, keys, fractions = map(np.concatenate, zip(*parts, strict=True))
-        order = slice(None) if self.order.exact else np.argsort(fractions, kind="stable")
+        rows, keys, depths = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(depths, kind="stable")
         return rows[order], keys[order]
 
     def _request(self, rows: Ints, keys: Ints, valid: Array) -> Request:

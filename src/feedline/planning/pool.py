@@ -1,12 +1,12 @@
 """The order of the rows in one shuffle pool."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from feedline.core.kernel import brief_kernel
-from feedline.core.types import Ints
+from feedline.core.types import Array, Ints
 
 _CANDIDATES = 64
 
@@ -23,6 +23,7 @@ class Pool:
     rows: range | Ints
     stride: int = 1
     shift: int = 0
+    strided: bool = False
     _spread: Ints | None = None
 
     @property
@@ -37,6 +38,10 @@ class Pool:
         """Return the rows at these indices."""
         return indices if isinstance(self.rows, range) else self.rows[indices]
 
+    def depths_at(self, indices: Ints) -> Array:
+        """Return what sorts the rows of a step among the ranks."""
+        return indices / len(self.rows) * self.strided
+
     def steps(self, position: int, count: int, size: int, share: range) -> Ints:
         """Return one rank's `share` of each of `count` steps of `size` rows, all in this pool."""
         if self._spread is None or len(self._spread) != size:
@@ -48,6 +53,21 @@ class Pool:
 
     def _index(self, position: int) -> int:
         return (self.stride * (position - self.start) + self.shift) % len(self.rows)
+
+
+@dataclass(eq=False)
+class ListedPool(Pool):
+    """Rows that were taken from other pools, with their depths in those."""
+
+    depths: Array = field(kw_only=True)
+
+    def depths_at(self, indices: Ints) -> Array:
+        return self.depths[indices]
+
+    def steps(self, position: int, count: int, size: int, share: range) -> Ints:
+        indices = self.indices(position, count * size).reshape(count, size)
+        order = np.argsort(self.depths[indices], axis=1, kind="stable")[:, share.start : share.stop]
+        return self.rows_at(np.take_along_axis(indices, order, axis=1).reshape(-1))
 
 
 def even_stride(count: int) -> int:

@@ -36,6 +36,8 @@ class Stored:
         counts = self.counts[rows]
         if self.values is None:
             return Stored.of(None, counts)
+        if self.all_have(1):
+            return Stored(self.values[rows], counts, 1, 1)
         return Stored.of(self.values[runs(self.offsets()[rows], counts.clip(0))], counts)
 
     def offsets(self) -> Ints:

@@ -62,16 +62,17 @@ def save_entry(folders: Sequence[Path], name: str, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def one_at_a_time(key: str) -> Iterator[None]:
+def one_at_a_time(key: str, kind: str = "file") -> Iterator[None]:
     """Keep other threads and processes from repeating the work that `key`, a hex digest, names.
 
+    Keys share locks, so work of one `kind` must not wait for other work of that kind.
     Every write is atomic, so a lock only saves time, and the work goes ahead if none can be had.
     """
     import filelock
 
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError):
-            path = cache_folder("locks") / key[:2]
+            path = cache_folder("locks") / f"{kind}-{key[:2]}"
             stack.enter_context(filelock.FileLock(path).acquire(poll_interval=0.005))
         yield
 

@@ -84,7 +84,7 @@ class Chunk:
             if done == len(self.blocks):
                 return Spans(table, buffer)
             shard = files.shards[owner_of(self.blocks[done], shards)]
-            if shard.compression and repaired != done:
+            if shard.is_copied and repaired != done:
                 shard.restore_copy()
                 vars(files).pop("plain_paths", None)  # The cache folder may have moved.
                 repaired = done

@@ -26,10 +26,11 @@ TABLE_ENTRY = 16
 class RecordFiles:
     """Indexed files. Rows and blocks are numbered through all of them."""
 
-    def __init__(self, paths: Sequence[Path], shared_index: Path | None = None) -> None:
-        self.shards = [Shard(path) for path in paths]
-        self._shared_index = shared_index
-        indexes = self._indexes()
+    def __init__(
+        self, shards: Sequence[Shard], shared_index: Path | None = None, label: str = "Indexing"
+    ) -> None:
+        self.shards, self.shared_index = list(shards), shared_index
+        indexes = self._indexes(label)
         self.blocks = np.frombuffer(b"".join(index.data for index in indexes), BLOCK)
         counts = self.blocks["count"].astype(np.int64)
         self.layout = Layout(
@@ -54,7 +55,7 @@ class RecordFiles:
     @property
     def index_folders(self) -> list[Path]:
         """Where indexes are looked for and stored, in order."""
-        return [*filter(None, [self._shared_index]), cache_folder("indexes")]
+        return [*filter(None, [self.shared_index]), cache_folder("indexes")]
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -85,13 +86,13 @@ class RecordFiles:
         number = owner_of(row, self.shard_starts)
         return self.shards[number], int(row - self.shard_starts[number])
 
-    def _indexes(self) -> list[Array]:
+    def _indexes(self, label: str) -> list[Array]:
         folders = self.index_folders
         stored = [shard.stored_index(folders) for shard in self.shards]
         new = [shard for shard, index in zip(self.shards, stored, strict=True) if index is None]
         # Indexing plain files mostly waits for the disk, so threads outnumber cores.
-        threads = min(32, usable_cores() * (1 if any(shard.compression for shard in new) else 4))
-        with progress("Indexing", sum(shard.size for shard in new)) as report:
+        threads = min(32, usable_cores() * (1 if any(shard.is_copied for shard in new) else 4))
+        with progress(label, sum(shard.size for shard in new)) as report:
             built = iter(
                 thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report)
             )

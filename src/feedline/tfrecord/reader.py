@@ -10,6 +10,7 @@ A ticket says where a record will lie: its chunk's serial number, and its place 
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,8 @@ class Reader:
 
     def __init__(self, capacity: int = 0) -> None:
         self.capacity = capacity
+        self.notes: dict[object, Any] = {}
+        """What tables keep from one request of a pass to the next."""
         self._news = News()
         self._shelves: dict[RecordFiles, _Shelf] = {}
         self._arrivals: deque[_Shelf] = deque()  # The shelf of each cached chunk, oldest first.
@@ -87,6 +90,11 @@ class Reader:
             return Claim(tickets, oldest, chunks + new, len(chunks) + len(new))
         self._news.overflow += size
         return Claim(tickets, oldest, chunks + new, 0)
+
+    def expect(self, stored: int) -> None:
+        """Count the latest claims as so many bytes, since they serve other requests too."""
+        self._news.overflow += max(0, self._news.stored - stored)
+        self._news.stored = stored
 
     def take_news(self) -> News:
         """Return what the claims since the last call brought."""

@@ -43,6 +43,11 @@ class Shard:
         self.key = hashlib.sha256(identity + head + tail).hexdigest()[:32]
         self._repaired = False
 
+    @property
+    def is_copied(self) -> bool:
+        """Whether records are read from a copy in the cache, which can be made again."""
+        return self.compression is not None
+
     def entry_name(self, kind: str) -> str:
         """Return the name under which something learnt from this file is stored."""
         return f"{self.key}.feedline-{kind}"
@@ -58,13 +63,13 @@ class Shard:
 
     def build_index(self, folders: Sequence[Path], tick: Tick) -> Array:
         """Index the file and store the result, unless another process just did."""
-        slow = self.compression or self.size >= _WORTH_A_LOCK
-        with cache.one_at_a_time(self.key) if slow else contextlib.nullcontext():
+        slow = self.is_copied or self.size >= _WORTH_A_LOCK
+        with self._lock() if slow else contextlib.nullcontext():
             if slow and (stored := self.stored_index(folders)) is not None:
                 tick(self.size)
                 return stored
             try:
-                blocks = self._index_copy(tick) if self.compression else self._index_file(tick)
+                blocks = self._index_copy(tick) if self.is_copied else self._index_file(tick)
             except StorageError:
                 raise
             except OSError as error:
@@ -81,12 +86,12 @@ class Shard:
 
     def restore_copy(self) -> None:
         """Inflate the file again after a failed read: the copy may be evicted, or damaged."""
-        with cache.one_at_a_time(self.key):
+        with self._lock():
             if self.plain_path().exists():
                 if self._repaired:  # Then the damage is in the file itself.
                     return
                 self._repaired = True
-            cache.store_inflated(self.plain_path(), self._inflated(lambda _: None), self.path)
+            self._make_copy(lambda _: None)
 
     @property
     def _index_name(self) -> str:
@@ -98,11 +103,16 @@ class Shard:
         return blocks
 
     def _index_copy(self, tick: Tick) -> Array:
-        copy = self.plain_path()
         while True:
-            cache.store_inflated(copy, self._inflated(tick), self.path)
+            self._make_copy(tick)
             with contextlib.suppress(FileNotFoundError):  # A small cache evicted it at once.
-                return index.build_index(copy, self.path, lambda _: None)
+                return index.build_index(self.plain_path(), self.path, lambda _: None)
+
+    def _lock(self) -> contextlib.AbstractContextManager[None]:
+        return cache.one_at_a_time(self.key, type(self).__name__)
+
+    def _make_copy(self, tick: Tick) -> None:
+        cache.store_inflated(self.plain_path(), self._inflated(tick), self.path)
 
     def _inflated(self, tick: Tick) -> Iterator[bytes]:
         assert self.compression

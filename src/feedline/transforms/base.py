@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
-from feedline.core.batches import columns_of
-from feedline.core.deferred import resolved
+from feedline.core.batches import columns_of, map_columns
+from feedline.core.deferred import LazyBatch, is_deferred, resolved
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Batch
 from feedline.fields.roles import Role
@@ -21,6 +21,8 @@ class Step(ABC):
 
     per_batch = False
     """Whether it looks across rows. Otherwise it may be given several batches as one."""
+    by_step = True
+    """Whether it does the same to a few steps of a sequence as it does to them in the whole."""
 
     @abstractmethod
     def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
@@ -44,7 +46,8 @@ class Transform(Step):
     def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
         if not isinstance(batch, dict):
             raise ArgumentError(f"{type(self).__name__} needs batches that are dicts of columns.")
-        return batch | self.changes(batch, self.targets(batch, roles), draws)
+        targets = self.targets(batch, roles)
+        return batch | self.changes(batch, targets, draws)
 
     @abstractmethod
     def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
@@ -90,7 +93,7 @@ class Transform(Step):
 class Function(Step):
     """A user's function of a whole batch."""
 
-    per_batch = True
+    per_batch, by_step = True, False
 
     def __init__(self, function: Callable[..., Batch]) -> None:
         if not callable(function) or isinstance(function, type):
@@ -104,7 +107,13 @@ class Function(Step):
             self._draws = False
 
     def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
-        result = self._function(resolved(batch), **({"rng": draws} if self._draws else {}))
+        if isinstance(batch, dict) and any(map(is_deferred, batch.values())):
+            batch = LazyBatch(batch)
+        result = self._function(batch, **({"rng": draws} if self._draws else {}))
+        if isinstance(result, LazyBatch):
+            result = result.as_it_is()
+        elif isinstance(batch, LazyBatch):  # It may lie inside the result.
+            result = map_columns(resolved, result)
         for column in columns_of(result):
             scalar = isinstance(column, str | bytes) or getattr(column, "ndim", 1) == 0
             rows = len(column) if hasattr(column, "__len__") and not scalar else None

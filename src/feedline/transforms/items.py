@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from feedline.core.deferred import Deferred, resolved
+from feedline.core.deferred import Deferred
 from feedline.core.errors import ArgumentError
 from feedline.core.ragged import RaggedArray, as_steps_of_rows, owners_of
 from feedline.core.types import Array, Column, Ints
@@ -64,6 +64,15 @@ class Items:
             yield
 
 
+def loaded(column: Column) -> Column:
+    """Return a column whose items are no longer deferred, unless they are `Pictures`."""
+    items = Items.of(column)
+    if isinstance(items.values, Pictures) or not isinstance(items.values, Deferred):
+        return column
+    with items.locating_errors():
+        return items.rebuilt(items.values.loaded())
+
+
 def picture_items(column: Column, name: str, role: Role) -> Items:
     """Return a column's pictures, as `Pictures`."""
 
@@ -71,13 +80,9 @@ def picture_items(column: Column, name: str, role: Role) -> Items:
         declared = role.timed + role.per_object - levels
         return max(array.ndim - 4, min(declared, array.ndim - 3))
 
-    items = Items.of(column, dense_levels)
-    values = items.values
-    if isinstance(values, Pictures):
+    items = Items.of(loaded(column), dense_levels)
+    if isinstance(values := items.values, Pictures):
         return items
-    if isinstance(values, Deferred):
-        with items.locating_errors():
-            values = resolved(values)
     if not isinstance(values, list) and np.ndim(values) < 3:
         raise ArgumentError(f"{name!r} does not hold pictures. Check on=, and the field's shape.")
     return Items(Pictures.of(values, repr(name), mask=role.kind == "mask"), items.levels)

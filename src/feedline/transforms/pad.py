@@ -37,7 +37,7 @@ class Pad(Transform):
         self.length = None if length is None else whole_number("length", length)
         self.axis, self.fill = one_of("axis", axis, [None, "time"]), fill
         self.overflow = one_of("overflow", overflow, ["raise", "truncate"])
-        self.per_batch = length is None
+        self.per_batch, self.by_step = length is None, axis is None and length is not None
 
     def default_fields(self, present: Roles) -> Collection[str]:
         roles = present.values()

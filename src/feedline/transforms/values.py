@@ -17,7 +17,7 @@ from feedline.images.pictures import Pictures
 from feedline.images.pixels import BLANK, FLOAT32, Pixels, load_floats
 from feedline.transforms.base import On, Roles, Transform
 from feedline.transforms.draws import Draws
-from feedline.transforms.items import Items, change_pictures
+from feedline.transforms.items import Items, change_pictures, loaded
 from feedline.transforms.options import number
 
 _BLOCK = 1024
@@ -44,7 +44,7 @@ class Normalize(Transform):
         return {name: self._normalized(batch[name], name, role) for name, role in targets.items()}
 
     def _normalized(self, column: Column, name: str, role: Role) -> Column:
-        items = Items.of(column)
+        items = Items.of(column := loaded(column))
         if isinstance(items.values, Deferred | list) and len(self._shape) < 2:
             return change_pictures(column, name, role, self._later)
         items = Items.of(resolved(column))
@@ -103,7 +103,7 @@ class OneHot(Transform):
         return {name: self._encoded(batch[name], name, role) for name, role in targets.items()}
 
     def _encoded(self, column: Column, name: str, role: Role) -> Column:
-        items = Items.of(column)
+        items = Items.of(column := loaded(column))
         if isinstance(items.values, Deferred | list):
             stage, float32 = _OneHot(self.depth, self.strict), np.dtype(np.float32)
             return change_pictures(

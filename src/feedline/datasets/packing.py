@@ -1,0 +1,201 @@
+"""The view that packs documents of tokens into rows of one length."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.deferred import resolved
+from feedline.core.errors import ArgumentError, DataError, RowError
+from feedline.core.hashing import mix_all
+from feedline.core.kernel import kernel
+from feedline.core.layout import Layout
+from feedline.core.native import copy_bytes
+from feedline.core.options import whole_number
+from feedline.core.ragged import RaggedArray, as_bytes, filler, offsets_of, runs
+from feedline.core.request import Request
+from feedline.core.types import Array, Batch, Bytes, Flags, Ints
+from feedline.datasets.scanning import lengths_of
+from feedline.datasets.table import Job, Table, View, decode, digest, need_dict
+from feedline.fields.roles import Role
+from feedline.tfrecord.reader import Reader
+
+_GROUP_ROWS = 64  # Whole documents are fitted among about so many rows, which are read together.
+
+
+class Packed(View):
+    """The documents lie on one line of tokens, and row `i` is its `i`-th stretch of `length`."""
+
+    def __init__(self, table: Table, length: int, end: Any, split: bool) -> None:
+        super().__init__(table)
+        self._length, self._end = whole_number("length", length, least=1, most=1 << 31), end
+        self._names = _ragged_columns(table)
+        self._lengths = lengths_of(table, self._names[0])
+        sizes = self._lengths + (end is not None)
+        self.roles = {name: Role(field=name) for name in self._names}
+        self.known_columns = self.cuts_steps = False
+        self._documents = np.flatnonzero(sizes)
+        self._sizes = sizes[self._documents]
+        self._places = offsets_of(self._sizes)[:-1]
+        if not split:
+            self._fit_whole()
+        self._rows = (
+            -(-int(self._places[-1] + self._sizes[-1]) // length) if len(self._sizes) else 0
+        )
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def layout(self) -> Layout:
+        # A row begins a run of documents if no later row needs an earlier one.
+        firsts = np.searchsorted(self._places, np.arange(len(self)) * self._length, "right") - 1
+        earliest = np.minimum.accumulate(self._documents[::-1])[::-1][firsts]
+        starts, counts = np.unique(earliest, return_counts=True)
+        return self.table.layout().of_runs(np.append(starts, len(self.table)), counts)
+
+    def fingerprint(self) -> str:
+        return digest(
+            self.table.fingerprint(), f"packed {self._length}", self._places, self._documents
+        )
+
+    def prepare(self, request: Request, reader: Reader) -> Job:
+        lows = request.rows * self._length
+        firsts = np.searchsorted(self._places, lows, "right") - 1
+        counts = np.searchsorted(self._places, lows + self._length) - firsts
+        pieces, owners = runs(firsts, counts), np.repeat(np.arange(len(lows)), counts)
+        documents, places = self._documents[pieces], self._places[pieces] - lows[owners]
+        # A row of `layout` is: its row, where it starts there and in its document, and its size.
+        skips = (-places).clip(0)
+        sizes = np.minimum(self._sizes[pieces] + places, self._length) - places - skips
+        layout = np.stack([owners, places + skips, skips, sizes], axis=1)
+        keys = mix_all(request.keys[owners] + documents, 0)
+        job = self.table.prepare(Request(documents, keys, [0, len(documents)]), reader)
+
+        def packed() -> list[Batch]:
+            with self.table.locating_errors(documents):
+                (batch,) = job()
+                return [self._pack(batch, self._lengths[documents], layout, len(request))]
+
+        return packed
+
+    def describe(self, row: int) -> str:
+        first = np.searchsorted(self._places, row * self._length, "right") - 1
+        return f"the packed row that starts with {self.table.describe(int(self._documents[first]))}"
+
+    def recipe(self) -> None:
+        return None
+
+    def only(self, names: Collection[str]) -> Table:
+        return self
+
+    def by_steps(self) -> Table:
+        return self
+
+    def _fit_whole(self) -> None:
+        for piece in np.flatnonzero(self._sizes > self._length)[:1]:
+            raise DataError(
+                f"{self.table.describe(self._documents[piece])}: its {self._sizes[piece]} tokens do "
+                f"not fit a row of {self._length}. Pass split=True, raise the length, or filter."
+            )
+        groups = self._places // (_GROUP_ROWS * self._length)
+        order = np.lexsort((-self._sizes, groups))
+        places, filled = np.empty_like(order), np.empty(2 * _GROUP_ROWS + 4, np.int64)
+        _fit(self._sizes[order], groups[order], self._length, filled, places)
+        order, self._places = order[np.argsort(places)], np.sort(places)
+        self._documents, self._sizes = self._documents[order], self._sizes[order]
+
+    def _pack(self, batch: Batch, lengths: Ints, layout: Ints, rows: int) -> Batch:
+        shape, packed = (rows, self._length), {}
+        for name in self._names:
+            column = resolved(batch[name])
+            if len(wrong := np.flatnonzero(column.lengths != lengths)):
+                raise RowError(
+                    wrong[0],
+                    f"{name!r} has {column.lengths[wrong[0]]} tokens, where {lengths[wrong[0]]} were "
+                    "counted. All ragged columns must be equally long, and the same in every epoch.",
+                )
+            values, end = (
+                column.values,
+                self._end.get(name, 0) if isinstance(self._end, Mapping) else self._end,
+            )
+            ending = np.full(values.shape[1:], filler(end or 0, values.dtype))
+            packed[name] = memory.empty((*shape, *values.shape[1:]), values.dtype)
+            _copy(
+                as_bytes(values),
+                column.checked_offsets(),
+                layout,
+                as_bytes(ending),
+                self._length,
+                as_bytes(packed[name]),
+            )
+        marks = (
+            memory.empty(shape, np.int32),
+            memory.empty(shape, np.int32),
+            memory.empty(shape, bool),
+        )
+        _mark(layout, *marks)
+        packed |= dict(zip(["_segment", "_position", "_mask"], marks, strict=True))
+        if "_source" in batch:
+            packed["_source"] = np.full(rows, batch["_source"][0])
+        return packed
+
+
+def _ragged_columns(table: Table) -> list[str]:
+    if not len(table):
+        raise ArgumentError("The dataset has no rows, so there is nothing to pack.")
+    first = np.zeros(1, np.int64)
+    need_dict(batch := decode(table, Request(first, first, [0, 1]))[0], "be packed")
+    names = [name for name, column in batch.items() if isinstance(column, RaggedArray)]
+    arrays = [batch[name].values for name in names]
+    if not names or not all(isinstance(a, np.ndarray) and not a.dtype.hasobject for a in arrays):
+        raise ArgumentError(
+            f"pack needs ragged columns of numbers, but of {list(batch)} the ragged ones are "
+            f'{names}. Open just the tokens, as {{"tokens": Ragged("int64")}}.'
+        )
+    return names
+
+
+@kernel
+def _fit(sizes: Ints, groups: Ints, length: int, filled: Ints, places: Ints) -> None:
+    """Put each document in the first row of its group with room. The longest come first."""
+    first_row = rows = 0
+    for i in range(len(sizes)):
+        if i and groups[i] != groups[i - 1]:
+            first_row, rows = first_row + rows, 0
+        row = 0
+        while row < rows and filled[row] + sizes[i] > length:
+            row += 1
+        if row == rows:
+            filled[row], rows = 0, rows + 1
+        places[i] = (first_row + row) * length + filled[row]
+        filled[row] += sizes[i]
+
+
+@kernel
+def _copy(
+    values: Bytes, offsets: Ints, layout: Ints, ending: Bytes, length: int, out: Bytes
+) -> None:
+    item = len(ending)
+    for i in range(len(layout)):
+        row, place, skip, size = layout[i]
+        to, stored = (row * length + place) * item, min(size, offsets[i + 1] - offsets[i] - skip)
+        copy_bytes(out, to, values, (offsets[i] + skip) * item, stored * item)
+        copy_bytes(out, to + stored * item, ending, 0, (size - stored) * item)
+        if i + 1 == len(layout) or layout[i + 1, 0] != row:
+            rest = out[to + size * item : (row + 1) * length * item]
+            for k in range(len(rest)):
+                rest[k] = 0
+
+
+@kernel
+def _mark(layout: Ints, segments: Array, positions: Array, mask: Flags) -> None:
+    number = 0
+    for i in range(len(layout)):
+        row, place, _, size = layout[i]
+        number = 1 if place == 0 else number + 1
+        last = i + 1 == len(layout) or layout[i + 1, 0] != row
+        own = slice(place, mask.shape[1] if last else place + size)
+        segment, position, real = segments[row, own], positions[row, own], mask[row, own]
+        for k in range(len(real)):
+            segment[k], position[k], real[k] = number * (k < size), k * (k < size), k < size

@@ -1,0 +1,150 @@
+"""Passes over all rows that keep one small column: done once, and cached."""
+
+import contextlib
+import io
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from feedline.core.batches import join
+from feedline.core.deferred import resolved
+from feedline.core.errors import ArgumentError
+from feedline.core.hashing import keys_of
+from feedline.core.memory import Recycler
+from feedline.core.progress import progress
+from feedline.core.ragged import RaggedArray, offsets_of, take
+from feedline.core.request import Request
+from feedline.core.spans import Spans
+from feedline.core.threads import Tick, thread_map, usable_cores
+from feedline.core.types import Array, Batch, Column, Ints
+from feedline.datasets.table import Table, digest
+from feedline.datasets.timing import timed_columns
+from feedline.datasets.views import pick
+from feedline.storage import cache
+from feedline.tfrecord.chunk import CHUNK_SIZE
+from feedline.tfrecord.reader import Reader
+
+_ENTRY = "feedline-column1"  # The number is the version of the format.
+_MOST_ROWS = 1 << 16
+_MAPPED_ROWS = 256  # What a transform or function makes of a row may be large.
+
+
+def column_of(table: Table, name: str) -> Column:
+    """Return one column for all the rows."""
+    return _cached(
+        table, f"values of {name}", [name], lambda batch: resolved(pick(batch, [name])[name])
+    )
+
+
+def lengths_of(table: Table, name: str) -> Ints:
+    """Return the length of a ragged column in each row, or the value of one of single numbers."""
+
+    def lengths(batch: Batch) -> Ints:
+        if isinstance(column := pick(batch, [name])[name], RaggedArray):
+            return column.lengths
+        if not isinstance(column, np.ndarray) or column.ndim != 1 or column.dtype.hasobject:
+            raise ArgumentError(
+                f"{name!r} is neither ragged nor one number. Name it before any Pad."
+            )
+        return column
+
+    return _cached(table, f"lengths of {name}", [name], lengths)  # type: ignore[no-any-return]
+
+
+def steps_of(table: Table) -> Ints:
+    """Return the steps in each row: those of its longest list."""
+    return table.known_steps(_count_steps)
+
+
+def _count_steps(table: Table) -> Ints:
+    def longest(batch: Batch) -> Array:
+        if not (names := timed_columns(batch, table.roles)):
+            raise ArgumentError(
+                f"None of the columns {list(batch)} runs over time. Declare those that do with "
+                'Steps, as in Steps(Fixed("int64")), or group the records with sequences().'
+            )
+        return np.asarray(np.max([batch[name].lengths for name in names], axis=0))
+
+    timed = [name for name, role in table.roles.items() if role.timed and table.known_columns]
+    return _cached(table, "steps", timed, longest) if len(table) else np.empty(0, np.int64)  # type: ignore[no-any-return]
+
+
+def _cached(
+    table: Table, what: str, names: Collection[str], reduce: Callable[[Batch], Column]
+) -> Column:
+    if what not in table.memo:
+        narrow = table.only(names) if names else table
+        if (recipe := narrow.recipe()) is None:
+            table.memo[what] = _scan(narrow.by_steps(), reduce)
+        else:
+            key, folders = (
+                digest(narrow.fingerprint(), recipe, what)[:32],
+                [cache.cache_folder("indexes")],
+            )
+            with cache.one_at_a_time(key, "column"):
+                if (stored := cache.load_entry(folders, f"{key}.{_ENTRY}")) is not None:
+                    table.memo[what] = _load(io.BytesIO(stored))
+                else:
+                    table.memo[what] = _scan(narrow.by_steps(), reduce)
+                    with contextlib.suppress(NotImplementedError):
+                        _dump(table.memo[what], buffer := io.BytesIO())
+                        cache.save_entry(folders, f"{key}.{_ENTRY}", buffer.getvalue())
+    return table.memo[what]
+
+
+def _scan(table: Table, reduce: Callable[[Batch], Column]) -> Column:
+    if not len(table):
+        raise ArgumentError("The dataset has no rows, so there is nothing to compute from.")
+    layout, threads = table.layout(), usable_cores()
+    ends = offsets_of(layout.sizes)
+    cuts = layout.starts[np.flatnonzero(np.diff(ends[:-1] // CHUNK_SIZE)) + 1]
+    most = _MAPPED_ROWS if table.transforms else _MOST_ROWS
+    edges = np.unique(np.concatenate([cuts, np.arange(0, len(table), most), [len(table)]]))
+    sizes = np.diff(np.interp(edges, layout.starts, ends)).astype(np.int64).tolist()
+    recycler = Recycler(4 * threads * CHUNK_SIZE)
+
+    def work(number: int, tick: Tick) -> Column:
+        start, stop = edges[number : number + 2]
+        rows = np.arange(start, stop) if layout.order is None else layout.order[start:stop]
+        with recycler.serving(), table.locating_errors(rows):
+            (piece,) = table.prepare(Request(rows, keys_of(0, rows), [0, len(rows)]), Reader())()
+            tick(sizes[number])
+            return reduce(piece)
+
+    with progress("Reading a column", sum(sizes)) as report:
+        column = join(*thread_map(work, range(len(sizes)), threads, report))
+    return column if layout.order is None else take(column, np.argsort(layout.order))
+
+
+def _dump(column: Any, file: io.BytesIO) -> None:
+    """Write a column as `.npy` arrays, each after a letter for its kind."""
+    if isinstance(column, RaggedArray) and column.width is None:
+        file.write(b"R")
+        np.save(file, column.offsets)
+        _dump(column.values, file)
+    elif not isinstance(column, np.ndarray):
+        raise NotImplementedError
+    elif column.dtype.hasobject:
+        file.write(b"B")
+        spans = Spans.of(column.reshape(-1).tolist())
+        np.save(file, spans.sizes.reshape(column.shape))
+        np.save(file, spans.owner)
+    else:
+        file.write(b"A")
+        np.save(file, column)
+
+
+def _load(file: io.BytesIO) -> Column:
+    kind, array = file.read(1), np.load(file, allow_pickle=False)
+    if kind == b"R":
+        return RaggedArray(_load(file), array)
+    if kind == b"B":
+        data, ends = (
+            np.load(file, allow_pickle=False).tobytes(),
+            offsets_of(array.reshape(-1)).tolist(),
+        )
+        return np.array([data[a:b] for a, b in zip(ends, ends[1:], strict=False)], object).reshape(
+            array.shape
+        )
+    return array

@@ -1,0 +1,112 @@
+"""From a table and a loader's options to the plan of a pass, and the table that it reads."""
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError, DataError
+from feedline.core.options import GIB, byte_size, format_size, one_of, whole_number
+from feedline.datasets.mixture import mixture_in
+from feedline.datasets.scanning import lengths_of, steps_of
+from feedline.datasets.segments import Segmented
+from feedline.datasets.table import Table
+from feedline.loader.state import State
+from feedline.planning.buckets import BucketOrder, Buckets
+from feedline.planning.mixing import MixedOrder
+from feedline.planning.order import BlockOrder, Order, Shuffle, seed_key
+from feedline.planning.plan import Batching, Plan, RowPlan
+from feedline.planning.segments import Schedule, SegmentPlan, Segments
+from feedline.storage.cache import cache_limit
+
+_COMPRESSED_GROUP = 16 * GIB
+
+
+class Planner:
+    """All that decides the global order of rows."""
+
+    def __init__(
+        self,
+        table: Table,
+        shuffle: bool,
+        seed: int,
+        pool: int | str,
+        group: int | str | None,
+        batching: Segments | Buckets | None,
+    ) -> None:
+        self.shuffle = bool(one_of("shuffle", shuffle, [False, True]))
+        self.seed = whole_number("seed", seed, least=-(1 << 63), most=1 << 128)
+        self.pool = byte_size("shuffle_pool", pool)
+        if not isinstance(batching, Segments | Buckets | None):
+            raise ArgumentError(
+                f"batching must be Segments(steps) or Buckets(by), not {batching!r}."
+            )
+        self.batching, self.segments = batching, isinstance(batching, Segments)
+        self.unit: int | None = None
+        self._mixture = mixture_in(table)
+        if self._mixture and self.segments:
+            raise ArgumentError(
+                "Segments needs the same sequences in every epoch, and a mixture's change. Use "
+                "concat, or mixture[:] to keep the rows of its first epoch."
+            )
+        self.table = table.by_steps() if self.segments else table
+        sources = self._mixture.sources if self._mixture else [self.table]
+        self._layouts = [source.layout() for source in sources]
+        self._compressed = any(layout.compressed for layout in self._layouts)
+        self.group = _COMPRESSED_GROUP if self._compressed else None
+        if group is not None:
+            self.group = byte_size("shuffle_group", group)
+        self._schedule: Schedule | None = None
+        if isinstance(batching, Segments):
+            self._lengths = steps_of(table)
+            for row in np.flatnonzero(self._lengths == 0)[:1]:
+                raise DataError(
+                    f"{table.describe(row)}: the sequence is empty, so it has no segment. Check "
+                    "the keys of its Steps fields, or filter such rows out."
+                )
+            share = batching.steps * self._layouts[0].sizes.sum() / max(1, self._lengths.sum())
+            self.table = Segmented(self.table, self._lengths, batching.steps, float(share))
+        elif batching:
+            rows = self._mixture.all_rows(table) if self._mixture else table
+            self._lengths = lengths_of(rows, batching.by) if len(rows) else np.empty(0, np.int64)
+
+    def plan(self, batching: Batching, first_epoch: int, start: int) -> Plan:
+        """Return the plan of the pass that begins with `first_epoch`, from a position on."""
+        order = self._order()
+        if isinstance(self.batching, Segments):
+            if self._schedule is None or self._schedule.batching != batching:
+                self._schedule = Schedule(self.batching, self._lengths, batching, self.shuffle)
+            return SegmentPlan(order, self._schedule, first_epoch, start)
+        if self.batching:
+            unit = self.unit or batching.batch_size * batching.world_size
+            order = BucketOrder(order, self._lengths, unit, first_epoch)
+        return RowPlan(order, batching, first_epoch, start)
+
+    def describe(self, plan: Plan) -> tuple[str | None, int | None]:
+        """Return the `batching` and `unit` of a state."""
+        size = plan.batching.batch_size * plan.batching.world_size
+        if self.segments:
+            return f"{self.batching} in {plan.period} global batches of {size}", None
+        return repr(self.batching), self.unit or size
+
+    def adopt(self, state: State, *, moved: bool) -> None:
+        """Take on the options that a state overrides. `moved` says that its pass starts anew."""
+        if moved and state.unit:
+            raise ArgumentError(
+                "The state is of a longer pass, whose buckets were cut elsewhere. Resume with the "
+                "same epochs."
+            )
+        self.group, self.unit = state.shuffle_group, state.unit
+
+    def check_cache(self, plan: Plan) -> None:
+        """Raise if a shuffle of compressed files would need more than the disk cache holds."""
+        group = min(plan.order.size, self.group or plan.order.size)
+        if self.shuffle and self._compressed and group > cache_limit():
+            raise ArgumentError(
+                f"The shuffle reads from {format_size(group)} of inflated files at a time, but the "
+                f"cache holds {format_size(cache_limit())}. Raise FEEDLINE_CACHE_SIZE, or lower "
+                "shuffle_group."
+            )
+
+    def _order(self) -> Order:
+        key, shuffle = seed_key(self.seed), Shuffle(self.pool, self.group) if self.shuffle else None
+        if self._mixture:
+            return MixedOrder(self._layouts, self._mixture.blend, key, shuffle)
+        return BlockOrder(self._layouts[0], key, shuffle)

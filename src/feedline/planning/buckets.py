@@ -1,0 +1,61 @@
+"""Batches of rows of like length, which need little padding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError
+from feedline.core.hashing import derive, permutation
+from feedline.core.types import Array
+from feedline.planning.order import Order
+from feedline.planning.pool import ListedPool, Pool
+
+_WINDOW = 32  # Global batches that are sorted together.
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """A loader's `batching` that puts rows of like length together.
+
+    `by` names a ragged column, whose lengths count, or a column of single numbers.
+    """
+
+    by: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.by, str):
+            raise ArgumentError(f"by must be the name of a column, not {self.by!r}.")
+
+
+class BucketOrder(Order):
+    """Sorts a window of another order by length, cuts it into units, and shuffles those.
+
+    A unit is a global batch. The units follow the batches of a pass from one epoch into the next.
+    """
+
+    def __init__(self, order: Order, lengths: Array, unit: int, first_epoch: int) -> None:
+        super().__init__(len(order), order.key)
+        self._order, self._lengths, self.size = order, lengths, order.size
+        self._unit, self._first_epoch = unit, first_epoch
+
+    def needs(self, share: float) -> tuple[int, int]:
+        cache, listed = self._order.needs(share)
+        return min(2 * cache, self.size), listed  # A window may span two pools.
+
+    def _new_pool(self, epoch: int, position: int) -> Pool:
+        unit, window = self._unit, _WINDOW * self._unit
+        ahead = (epoch - self._first_epoch) * len(self) % unit
+        number = (position + ahead) // window
+        start, stop = max(0, number * window - ahead), min(len(self), (number + 1) * window - ahead)
+        rows, depths = self._order.rows(epoch, start, stop)
+        # Rows that share a batch with another epoch's, or make a short one, stay as they came.
+        head = min(-(start + ahead) % unit, len(rows))
+        units = (len(rows) - head) // unit
+        order, middle = np.arange(len(rows)), slice(head, head + units * unit)
+        by_length = head + np.argsort(
+            self._lengths[rows[middle] % len(self._lengths)], kind="stable"
+        )
+        order[middle] = by_length.reshape(units, unit)[
+            permutation(units, derive(self.key, epoch, -1, number))
+        ].reshape(-1)
+        return ListedPool(start, rows[order], depths=depths[order])

@@ -1,0 +1,127 @@
+"""TensorFlow's `batch_sequences_with_states`, on a stream of inputs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError, MissingNameError
+from feedline.core.options import whole_number
+from feedline.core.types import Array, Column
+from feedline.planning.lanes import Lanes
+from feedline.state.carried import CarriedState
+from feedline.state.inputs import Input, admit, stacked
+
+
+class SequenceBatch:
+    """One segment of each of the oldest unfinished inputs.
+
+    Attributes:
+        batch_size: The number of rows, `b`.
+        key, next_key: `b"00000_of_00002:<key>"`, and the next segment's or `b"STOP:<key>"`.
+        sequence, sequence_count: The segment's number, and how many its input has.
+        length, total_length: The real steps in the segment, and in its input.
+        insertion_index: The number of the input's arrival, less 2**63.
+        sequences, context: Dicts of `[b, num_unroll, ...]` and of `[b, ...]`.
+    """
+
+    def __init__(
+        self, inputs: list[Input], step: int, num_unroll: int, carried: CarriedState
+    ) -> None:
+        self.batch_size = len(inputs)
+        rows = [(step - one.start, one.count, one.length, one.number) for one in inputs]
+        segments, counts, lengths, numbers = np.array(rows, np.int64).T
+        self.sequence, self.sequence_count = segments.astype(np.int32), counts.astype(np.int32)
+        self.length = (lengths - segments * num_unroll).clip(0, num_unroll).astype(np.int32)
+        self.total_length = lengths.astype(np.int32)
+        self.insertion_index = numbers + np.iinfo(np.int64).min
+        self.key, self.next_key = _keys(inputs, step), _keys(inputs, step + 1)
+        self.sequences: dict[str, Column] = {
+            name: stacked(name, [one.sequences[name][step - one.start] for one in inputs], inputs)
+            for name in inputs[0].sequences
+        }
+        self.context = {
+            name: stacked(name, [one.context[name] for one in inputs], inputs)
+            for name in inputs[0].context
+        }
+        self._marks = {"_sequence": numbers, "_offset": segments, "_mask": np.ones((1, 1), bool)}
+        self._carried, self._states = carried, carried.read(self._marks)
+        self._current = True
+
+    def state(self, name: str) -> Any:
+        """Return `[b, ...]`: the initial state at a first segment, or else what was saved."""
+        if name not in self._states:
+            raise MissingNameError(f"There is no state {name!r}. They are {list(self._states)}.")
+        return self._states[name]
+
+    def save_state(self, name: str, value: Any) -> None:
+        """Keep a state for the next segments. It has the shape and dtype of `state(name)`."""
+        ours, theirs = (
+            str(getattr(a, "dtype", "")).removeprefix("torch.") for a in (self.state(name), value)
+        )
+        if theirs not in ("", ours):
+            raise ArgumentError(f"The state {name!r} is {ours}, not {theirs}. Cast it to save it.")
+        if not self._current:
+            raise ArgumentError(f"Save the state {name!r} before you ask for the next batch.")
+        self._carried.save(self._marks, **{name: value if theirs else np.array(value, ours)})
+
+
+def batch_sequences_with_states(
+    inputs: Iterable[Mapping[str, Any]],
+    initial_states: Mapping[str, Any],
+    num_unroll: int,
+    batch_size: int,
+    *,
+    pad: bool = True,
+    allow_small_batch: bool = True,
+    make_keys_unique: bool = False,
+) -> Iterator[SequenceBatch]:
+    """Cut sequences into segments of `num_unroll` steps, and batch them with their states.
+
+    Args:
+        inputs: Dicts of a `"key"`, `"sequences"` with time first, and perhaps `"context"` and
+            `"length"`. They are taken only as rows come free, so they may be endless.
+        initial_states: Arrays without the batch axis. Save each after every batch.
+        pad: Whether to pad time to a multiple of `num_unroll`. If not, it must be one.
+        allow_small_batch: Whether batches shrink at the end. If not, the last segments are lost.
+        make_keys_unique: Adds the number of its arrival to each key. Keys need not be unique.
+    """
+    num_unroll = whole_number("num_unroll", num_unroll, least=1)
+    lanes = Lanes(whole_number("batch_size", batch_size, least=1, most=1 << 24))
+    if not isinstance(initial_states, Mapping) or not all(
+        isinstance(n, str) and ":" not in n for n in initial_states
+    ):
+        raise ArgumentError("initial_states must be a dict whose names have no colon.")
+    carried, arrivals = CarriedState(**initial_states), enumerate(inputs)
+
+    def batches() -> Iterator[SequenceBatch]:
+        active: list[Input] = []
+        first, step = None, 0
+        while True:
+            active = [one for one in active if step < one.start + one.count]
+            while lanes.first_free <= step and (arrival := next(arrivals, None)):
+                active.append(one := admit(arrival[1], arrival[0], num_unroll, pad))
+                one.key += b"%08d" % one.number if make_keys_unique else b""
+                one.start = int(lanes.add(np.array([one.count]))[1][0])
+                if (names := (sorted(one.sequences), sorted(one.context))) != (
+                    first := first or names
+                ):
+                    raise ArgumentError(
+                        f"Input {one.number} has the names {names}, but the first had {first}."
+                    )
+            if len(active) < (1 if allow_small_batch else batch_size):
+                return
+            yield (batch := SequenceBatch(active, step, num_unroll, carried))
+            batch._current, step = False, step + 1
+
+    return batches()
+
+
+def _keys(inputs: list[Input], step: int) -> Array:
+    keys = [
+        b"%05d_of_%05d:%b" % (step - one.start, one.count, one.key)
+        if step < one.start + one.count
+        else b"STOP:" + one.key
+        for one in inputs
+    ]
+    return np.array(keys, object)
