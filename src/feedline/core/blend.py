@@ -36,6 +36,6 @@ class Blend:
 def shares(weights: list[float], size: int) -> Ints:
     """Return whole numbers that add up to `size`, as near to the proportions as can be."""
     exact = np.array(weights) / sum(weights) * size
-    counts = np.floor(exact).astype(np.int64)
+    counts: Ints = np.floor(exact).astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: size - counts.sum()]] += 1
     return counts

@@ -161,7 +161,7 @@ class Dataset:
         return self._viewed(lambda table: Windows(table, {} if windows is None else windows))
 
     def sequences(self, by: str | None = None) -> "Dataset":
-        """Return a view in which each file, or each run of rows with equal `by`, is one sequence."""
+        """Return a view in which each file, or each run of rows with equal `by`, is a sequence."""
         return self._viewed(lambda table: sequences_of(table, by))
 
     def pack(self, length: int, *, end: Any = None, split: bool = True) -> "Dataset":

@@ -111,7 +111,7 @@ class _OutlineShard(Shard):
             if os.access(folder, os.W_OK):
                 own = folder
         with atomic_write(own / self.entry_name(_ENTRY)) as file:
-            file.writelines(self._pieces(tick))
+            file.writelines(piece.data for piece in self._pieces(tick))
 
     def _pieces(self, tick: Tick) -> Iterator[Bytes]:
         blocks = np.arange(*self._data.layout.shards[self._number : self._number + 2])
@@ -172,7 +172,7 @@ def _outline(
 
 @brief_kernel
 def _find_stubs(values: Ints, numbers: Ints, shards: Ints, stubs: Ints) -> tuple[int, int]:
-    """List each stub's row, shard, offset, checksum with size, and place in a buffer of them all."""
+    """List each stub's row, shard, offset, checksum with size, and place in a buffer for all."""
     count = total = 0
     for row in range(len(values)):
         stub = array_at(values[row, 0], STUB_SIZE, np.uint8)

@@ -95,8 +95,8 @@ class Packed(View):
     def _fit_whole(self) -> None:
         for piece in np.flatnonzero(self._sizes > self._length)[:1]:
             raise DataError(
-                f"{self.table.describe(self._documents[piece])}: its {self._sizes[piece]} tokens do "
-                f"not fit a row of {self._length}. Pass split=True, raise the length, or filter."
+                f"{self.table.describe(self._documents[piece])}: its {self._sizes[piece]} tokens "
+                f"do not fit a row of {self._length}. Split, filter, or raise the length."
             )
         groups = self._places // (_GROUP_ROWS * self._length)
         order = np.lexsort((-self._sizes, groups))
@@ -112,8 +112,8 @@ class Packed(View):
             if len(wrong := np.flatnonzero(column.lengths != lengths)):
                 raise RowError(
                     wrong[0],
-                    f"{name!r} has {column.lengths[wrong[0]]} tokens, where {lengths[wrong[0]]} were "
-                    "counted. All ragged columns must be equally long, and the same in every epoch.",
+                    f"{name!r} has {column.lengths[wrong[0]]} tokens, where {lengths[wrong[0]]} "
+                    "were counted. Make all ragged columns equally long, in every epoch.",
                 )
             values, end = (
                 column.values,

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -67,7 +68,7 @@ def _count_steps(table: Table) -> Ints:
         return np.asarray(np.max([batch[name].lengths for name in names], axis=0))
 
     timed = [name for name, role in table.roles.items() if role.timed and table.known_columns]
-    return _cached(table, "steps", timed, longest) if len(table) else np.empty(0, np.int64)  # type: ignore[no-any-return]
+    return _cached(table, "steps", timed, longest) if len(table) else np.empty(0, np.int64)
 
 
 def _cached(
@@ -129,7 +130,7 @@ def _dump(column: Any, file: io.BytesIO) -> None:
         file.write(b"B")
         spans = Spans.of(column.reshape(-1).tolist())
         np.save(file, spans.sizes.reshape(column.shape))
-        np.save(file, spans.owner)
+        np.save(file, spans.join())
     else:
         file.write(b"A")
         np.save(file, column)
@@ -144,7 +145,7 @@ def _load(file: io.BytesIO) -> Column:
             np.load(file, allow_pickle=False).tobytes(),
             offsets_of(array.reshape(-1)).tolist(),
         )
-        return np.array([data[a:b] for a, b in zip(ends, ends[1:], strict=False)], object).reshape(
+        return np.array([data[a:b] for a, b in itertools.pairwise(ends)], object).reshape(
             array.shape
         )
     return array

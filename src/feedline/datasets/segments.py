@@ -68,9 +68,8 @@ class Segmented(View):
         if not real.any():  # Some sequence must show what the columns are.
             one = np.zeros(1, np.int64)
             group = self._new_group(one, one, one, one + 1, reader)
-            shares = [
-                _Share(group, np.arange(len(real)), *np.zeros((3, len(real)), np.int64), real)
-            ]
+            zeros = np.zeros(len(real), np.int64)
+            shares = [_Share(group, np.arange(len(real)), zeros, zeros, zeros, real)]
         else:
             shares = self._shares(request, real, reader)
         reader.expect(int(self._stored * len(request)))

@@ -14,6 +14,7 @@ from feedline.core.types import Batch, Ints
 from feedline.datasets.scanning import column_of
 from feedline.datasets.table import Job, Table, View, digest, need_dict
 from feedline.datasets.timing import cut_steps
+from feedline.fields.steps import Steps
 from feedline.tfrecord.reader import Reader
 
 
@@ -23,6 +24,9 @@ class Sequences(View):
     def __init__(self, table: Table, offsets: Ints) -> None:
         super().__init__(table)
         self._offsets, self.cuts_steps = offsets, True
+        self.fields = {
+            name: Steps(field) if field.needs() else field for name, field in table.fields.items()
+        }
         self.roles = {name: replace(role, timed=True) for name, role in table.roles.items()}
 
     def __len__(self) -> int:

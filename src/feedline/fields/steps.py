@@ -45,7 +45,7 @@ class Steps:
         self._may_wait = (
             one_value and list(parts_of(field)) == [""] and not parts_of(field)[""].timed
         )
-        if all(spec.shared for spec in self._sources):
+        if all(spec.shared for spec in field.needs()):
             raise ArgumentError(f"Steps needs a field that reads a key, not {field!r}.")
 
     def __repr__(self) -> str:

@@ -199,11 +199,20 @@ class Loader:
 
     def _state(self) -> State:
         planner = self._planner
-        options = planner.seed, planner.shuffle, planner.pool, planner.group
-        place = self._first_epoch, self.epoch, self._position % max(1, self._period())
-        batching = planner.describe(self._plan(0)) if planner.batching else (None, None)
-        data = table_of(self.dataset).fingerprint()[:32], len(self.dataset)
-        return State(*data, *options, *place, *batching)
+        batching, unit = planner.describe(self._plan(0)) if planner.batching else (None, None)
+        return State(
+            data=table_of(self.dataset).fingerprint()[:32],
+            rows=len(self.dataset),
+            seed=planner.seed,
+            shuffle=planner.shuffle,
+            shuffle_pool=planner.pool,
+            shuffle_group=planner.group,
+            first_epoch=self._first_epoch,
+            epoch=self.epoch,
+            position=self._position % max(1, self._period()),
+            batching=batching,
+            unit=unit,
+        )
 
     def _move_to(self, first_epoch: int, position: int) -> None:
         self._first_epoch = self._shown_epoch = first_epoch

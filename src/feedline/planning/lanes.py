@@ -1,4 +1,4 @@
-"""The scheduler of segments. Each row of a global batch is a lane, and a sequence keeps its lane."""
+"""The scheduler of segments. Each row of a global batch is a lane, which a sequence keeps."""
 
 import numpy as np
 

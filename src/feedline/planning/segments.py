@@ -66,7 +66,7 @@ class Schedule:
         return np.where(real, rows[found], -1), segments * real
 
     def _own(self, rows: Ints, lanes: Ints, starts: Ints) -> tuple[Ints, Ints]:
-        """Return this rank's sequences by `lane * steps + start`, after one that stands for none."""
+        """Return this rank's sequences by `lane * steps + start`, after one for none."""
         lanes = lanes - self.batching.rank * self.batching.batch_size
         own = np.flatnonzero((lanes >= 0) & (lanes < self.batching.batch_size))
         order = np.argsort(places := lanes[own] * self.steps + starts[own])

@@ -125,7 +125,7 @@ def _steps(sequences: dict[str, Column], place: str) -> int:
     sizes = {name: shape[0] if shape else None for name, shape in shapes.items()}
     all_sparse = all(isinstance(column, SparseArray) for column in sequences.values())
     if None in sizes.values() or (len(set(sizes.values())) > 1 and not all_sparse):
-        raise DataError(f"{place}: its sequences must be equally long, but they are {sizes}.")
+        raise DataError(f"{place}: its sequences must be equally long, but are {sizes}.")
     if not (steps := max(size or 0 for size in sizes.values())):
         raise DataError(f"{place}: its sequences are empty, so it has no segment. Leave it out.")
     return steps
