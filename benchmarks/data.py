@@ -120,6 +120,17 @@ def video(random, count):
         )
 
 
+def episodes(random, count):
+    frames = [photograph(random, 256, 256) for _ in range(500)]
+    half = random.integers(0, 101, count // 2)
+    for steps in [*(200 + half), *(200 - half), *[200] * (count % 2)]:
+        message = example(**{"steps/action": random.random((steps, 7))})
+        for camera in "front", "wrist":
+            values = message.features.feature[f"steps/observation/{camera}"].bytes_list.value
+            values.extend(frames[i] for i in random.integers(0, len(frames), steps))
+        yield message
+
+
 def write(name, folder):
     """Write the shards, and beside each plain one the index that DALI needs."""
     make, compression = globals()[name.removesuffix("_gz")], "GZIP" if name.endswith("_gz") else ""

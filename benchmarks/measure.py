@@ -1,5 +1,6 @@
 """One measurement in a process of its own. It takes a JSON job, and prints a JSON result."""
 
+import collections
 import importlib
 import json
 import os
@@ -36,16 +37,14 @@ def drain(batches):
 
 
 def content(library, batches):
-    """Return the rows of a pass, and each numeric column's dtype and mean sum in a row."""
-    rows, sums = 0, {}
+    """Return the dtype and the sum of each numeric column over a pass."""
+    sums = collections.Counter()
     for batch in batches:
         for name, column in batch.items():
-            array = library.to_numpy(column)
             if name != "id" and not name.startswith("_"):
-                key = f"{name} {array.dtype}"
-                sums[key] = sums.get(key, 0) + float(array.sum(dtype=float))
-        rows += len(array)
-    return {"rows": rows, "means": {key: total / rows for key, total in sums.items()}}
+                array = library.to_numpy(column)
+                sums[f"{name} {array.dtype}"] += float(array.sum(dtype=float))
+    return sums
 
 
 def empty_cache():

@@ -51,11 +51,12 @@ class Runner:
 
     def best(self, library, workload, mode="steady", *, variant=None, environment=None, **changes):
         """Return the result of the library's quickest variant."""
+        peer_pipeline = library != "feedline" and workload.peer_pipeline
         job = {
             "library": library,
-            "pipeline": workload.pipeline or workload.name,
+            "pipeline": peer_pipeline or workload.pipeline or workload.name,
             "files": self.files(workload.data),
-            "rows": RECORDS[workload.data],
+            "rows": workload.rows or RECORDS[workload.data],
             "batch_size": workload.batch_size,
             "mode": "empty_cache" if mode == "steady" and workload.empty_cache else mode,
         } | changes
@@ -83,16 +84,14 @@ class Runner:
 
 
 def check_same_content(name, results):
-    """Stop unless every library gave the rows that feedline did.
+    """Stop unless every library gave the values that feedline did.
 
-    Means may differ a little: pictures are cropped at random, and DALI fills its last batch.
+    Sums may differ a little: pictures are cropped at random, and DALI fills its last batch.
     """
-    ours = results["feedline"].get("content")
+    ours = results["feedline"].get("content", {})
     for library, result in results.items():
-        if ours and (theirs := result["content"]) != ours:
-            same = theirs["means"].keys() == ours["means"].keys() and all(
-                math.isclose(theirs["means"][key], mean, rel_tol=0.02)
-                for key, mean in ours["means"].items()
-            )
-            if not same or not math.isclose(theirs["rows"], ours["rows"], rel_tol=0.02):
-                sys.exit(f"On {name}, {library} gave {theirs}, but feedline gave {ours}.")
+        theirs = result.get("content", {})
+        if theirs.keys() != ours.keys() or not all(
+            math.isclose(theirs[key], total, rel_tol=0.02) for key, total in ours.items()
+        ):
+            sys.exit(f"On {name}, {library} gave {theirs}, but feedline gave {ours}.")

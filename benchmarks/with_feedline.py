@@ -35,8 +35,39 @@ def jpeg(files):
     return dataset.map(fl.RandomResizedCrop((224, 224), mode="half_pixel"), fl.RandomFlip())
 
 
+def segments(files):
+    fields = {"x": fl.Steps(fl.Fixed("float32", 16)), "y": fl.Steps(fl.Fixed("int64"))}
+    return fl.open(files, fields | {"id": fl.Fixed("int64", key="label")})
+
+
+def sequences(files):
+    return segments(files).map(fl.Pad(None, axis="time"))
+
+
+def video(files):
+    fields = {"image": fl.Steps(fl.Image(decode="fast")), "objects": fl.Steps(fl.Boxes("bbox/"))}
+    steps = fl.Resize((256, 256), mode="half_pixel"), fl.Pad(5), fl.Pad(20, axis="time")
+    return fl.open(files, fields).map(*steps)
+
+
+def episodes(files):
+    camera = fl.Image(key="steps/observation/front", shape=(256, 256, 3), decode="fast")
+    action = fl.Fixed("float32", 7, key="steps/action")
+    dataset = fl.open(files, {"image": fl.Steps(camera), "action": fl.Steps(action)})
+    return dataset.windows({"image": range(-1, 1), "action": range(16)})
+
+
+def packing(files):
+    return fl.open(files, {"tokens": fl.Ragged("int64")}).pack(2048)
+
+
+buckets = tokens
+_BATCHING = {"segments": fl.Segments(32), "buckets": fl.Buckets("tokens")}
+
+
 def batches(pipeline, files, batch_size, threads=None):
-    return fl.Loader(globals()[pipeline](files), batch_size, shuffle=True, threads=threads)
+    dataset, batching = globals()[pipeline](files), _BATCHING.get(pipeline)
+    return fl.Loader(dataset, batch_size, shuffle=True, batching=batching, threads=threads)
 
 
 def to_numpy(column):

@@ -78,8 +78,91 @@ def jpeg(records, batch_size, parallel_map):
     return parallel_map(records, parse).batch(batch_size)
 
 
+def sequences(records, batch_size, parallel_map):
+    Steps = tf.io.FixedLenSequenceFeature
+    lists = {"x": Steps((16,), tf.float32), "y": Steps((), tf.int64)}
+
+    def parse(batch):
+        context, steps, lengths = tf.io.parse_sequence_example(
+            batch, {"label": Fixed((), tf.int64)}, lists
+        )
+        return steps | {"id": context["label"], "_lengths": lengths["x"]}
+
+    return parallel_map(records.batch(batch_size), parse)
+
+
+def video(records, batch_size, parallel_map):
+    sides = [f"bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax")]
+    lists = dict.fromkeys(sides, tf.io.RaggedFeature(tf.float32))
+    lists["image"] = tf.io.FixedLenSequenceFeature((), tf.string)
+
+    def decode(frame):
+        image = tf.io.decode_jpeg(frame, 3, ratio=2, dct_method="INTEGER_FAST")
+        return tf.cast(tf.image.resize(image, (256, 256)), tf.uint8)
+
+    def parse(record):
+        _, steps = tf.io.parse_single_sequence_example(record, None, lists)
+        boxes = tf.stack([steps[side].to_tensor(shape=(20, 5)) for side in sides], -1)
+        images = tf.map_fn(decode, steps["image"], fn_output_signature=tf.uint8)
+        return {"image": images, "objects/bbox": boxes}
+
+    return parallel_map(records, parse).batch(batch_size)
+
+
+def episodes(records, batch_size, parallel_map):
+    Steps = functools.partial(tf.io.FixedLenSequenceFeature, allow_missing=True)
+    spec = {
+        "steps/observation/front": Steps((), tf.string),
+        "steps/action": Steps((7,), tf.float32),
+    }
+
+    def windows(record):
+        episode = tf.io.parse_single_example(record, spec)
+        frames, actions = (episode[key] for key in spec)
+        steps = tf.range(last := tf.shape(frames)[0])[:, None]
+        images = tf.gather(frames, tf.maximum(steps + tf.range(-1, 1), 0))
+        return {
+            "image": images,
+            "action": tf.gather(actions, tf.minimum(steps + tf.range(16), last - 1)),
+        }
+
+    def decode(row):
+        frames = [tf.io.decode_jpeg(row["image"][i], 3, dct_method="INTEGER_FAST") for i in (0, 1)]
+        return row | {"image": tf.stack(frames)}
+
+    return parallel_map(parallel_map(records, windows).unbatch().shuffle(25_000), decode).batch(
+        batch_size
+    )
+
+
+def _ragged_tokens(batch):
+    return tf.io.parse_example(batch, {"tokens": tf.io.RaggedFeature(tf.int64)})["tokens"]
+
+
+def packing(records, batch_size, parallel_map):
+    def flatten(batch):
+        tokens = _ragged_tokens(batch)
+        positions = tf.ragged.range(tokens.row_lengths()).values
+        return {"tokens": tokens.values, "_segment": tokens.value_rowids(), "_position": positions}
+
+    def rows(batch):
+        return {name: tf.reshape(column, (batch_size, 2048)) for name, column in batch.items()}
+
+    stream = parallel_map(records.batch(1024), flatten)
+    return stream.rebatch(batch_size * 2048, drop_remainder=True).map(rows)
+
+
+def buckets(records, batch_size, parallel_map):
+    def by_length(window):  # A record's size stands in for its tokens, which spares a gather.
+        return tf.gather(window, tf.argsort(tf.strings.length(window)))
+
+    ordered = records.batch(32 * batch_size).map(by_length).rebatch(batch_size).shuffle(32)
+    spec = {"tokens": tf.io.FixedLenSequenceFeature((), tf.int64, allow_missing=True)}
+    return parallel_map(ordered, lambda batch: tf.io.parse_example(batch, spec))
+
+
 # Records in the shuffle buffer. A small one is the quicker, and large records get one.
-_BUFFERS = {"segmentation": 64, "jpeg": 512, "sequences": 2048, "video": 4}
+_BUFFERS = {"segmentation": 64, "jpeg": 512, "sequences": 2048, "video": 4, "episodes": 1}
 
 
 def batches(pipeline, files, batch_size, autotune, parallel_reads):

@@ -14,6 +14,9 @@ class Workload:
     goal: float
     dali: bool = False
     pipeline: str = ""
+    peer_pipeline: str = ""
+    rows: int = 0
+    """What a rate counts, unless that is records."""
     empty_cache: bool = False
     """Whether each pass starts with no index and no inflated files."""
 
@@ -28,6 +31,7 @@ RECORDS = {
     "jpeg": 3_000,
     "sequences": 20_000,
     "video": 48,
+    "episodes": 200,
 }
 
 WORKLOADS = {
@@ -43,6 +47,12 @@ WORKLOADS = {
         Workload("segmentation", "segmentation", 16, 1.6, 3, dali=True),
         Workload("mnist", "mnist", 256, 4, 8, dali=True),
         Workload("jpeg", "jpeg", 64, 1.6, 2.2, dali=True),
+        Workload("sequences", "sequences", 64, 4, 10),
+        Workload("segments", "sequences", 64, 4, 10, peer_pipeline="sequences"),
+        Workload("video", "video", 2, 1.5, 2.2),
+        Workload("episodes", "episodes", 64, 2, 4, rows=40_000),
+        Workload("packing", "tokens", 64, 1, 2),
+        Workload("buckets", "tokens", 256, 1, 2),
         Workload("write", "tabular", 1024, 20, 50),
     ]
 }

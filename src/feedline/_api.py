@@ -5,6 +5,7 @@ from feedline.core.ragged import RaggedArray
 from feedline.core.sparse import SparseArray
 from feedline.datasets.dataset import Dataset, concat, from_arrays, mix
 from feedline.datasets.opening import open, parse
+from feedline.datasets.tfds.info import TfdsInfo, read_tfds
 from feedline.fields.arrays import Fixed, Ragged, Raw
 from feedline.fields.base import Columns, Field, KeySpec
 from feedline.fields.first_of import FirstOf
@@ -72,6 +73,7 @@ __all__ = [
     "Sparse",
     "SparseArray",
     "Steps",
+    "TfdsInfo",
     "ToRGB",
     "Writer",
     "batch_sequences_with_states",
@@ -83,4 +85,5 @@ __all__ = [
     "read_labels",
     "read_pbtxt",
     "read_records",
+    "read_tfds",
 ]

@@ -6,7 +6,9 @@ from tests.support.records import write_records
 
 
 def spelled(dataset):
-    return {name: repr(field) for name, field in dataset.fields.items()}
+    return {
+        name: repr(field).replace(f", key={name!r}", "") for name, field in dataset.fields.items()
+    }
 
 
 def test_every_record_of_every_file_counts(tmp_path):

@@ -24,7 +24,7 @@ def folder(tmp_path):
 def test_the_index_and_the_keys_serve_without_a_pass_over_the_data(folder, cache):
     dataset = fl.open(folder / "rows.gz", index=folder / "index")
     assert not (cache / "inflated").exists()
-    assert repr(dataset.fields["padding"]) == "Fixed('float32', (250,))"
+    assert dataset.fields["padding"].shape.sizes == (250,)
     assert [row["n"] for row in dataset] == list(range(400))
 
 

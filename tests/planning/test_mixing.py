@@ -59,7 +59,8 @@ def test_large_sources_on_any_world_read_their_share_and_resume(tmp_path):
         return [fl.Loader(mixture, 256 // world, shard=(r, world), **options) for r in range(world)]
 
     expected = [sorted(pairs(batch)) for batch in ranks(1)[0]]
-    assert [sorted(pairs(batch)) for batch in together(four := ranks(4))] == expected
+    four = ranks(4)
+    assert [sorted(pairs(batch)) for batch in together(four)] == expected
     assert max(rank.stats()["bytes_read"] for rank in four) < 1.5 * 64_000 * 1060 / 4
     list(itertools.islice(stopped := ranks(8)[0], 170))
     for rank in (resumed := ranks(2)):

@@ -49,7 +49,7 @@ def format_size(size: float) -> str:
     return f"{-int(-size // unit)}{name}"
 
 
-def call_text(instance: object, *arguments: object, **keywords: object) -> str:
+def call_text(instance: object, /, *arguments: object, **keywords: object) -> str:
     """Return the call that makes `instance`, for its repr. Keywords that are None are left out."""
     named = (f"{name}={value!r}" for name, value in keywords.items() if value is not None)
     return f"{type(instance).__name__}({', '.join([*map(repr, arguments), *named])})"

@@ -111,6 +111,13 @@ class Dataset:
             table = Mapped(table, step if isinstance(step, Step) else Function(step))
         return Dataset(table)
 
+    def class_names(self, name: str) -> tuple[str, ...]:
+        """Return the name of each class in a column of TFDS class labels."""
+        if (role := self._table.roles.get(name)) and role.class_names:
+            return role.class_names
+        named = [column for column, role in self._table.roles.items() if role.class_names]
+        raise ArgumentError(f"{name!r} has no class names. The columns that have are {named}.")
+
     def column(self, name: str) -> Any:
         """Return one small column for all the rows. It is computed once, and cached."""
         return copy.deepcopy(column_of(self._settled, name))

@@ -1,5 +1,7 @@
 """The two ways from records to rows: opening files, and parsing bytes."""
 
+import contextlib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,8 +15,11 @@ from feedline.core.types import Batch
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records import RecordTable
 from feedline.datasets.surveying import survey_files
-from feedline.fields.base import Records
-from feedline.fields.inference import complete_fields
+from feedline.datasets.tfds.info import TfdsInfo, find_info, info_in, read_tfds
+from feedline.datasets.tfds.splits import check_lengths, select_split
+from feedline.datasets.views import Concatenation, Selection
+from feedline.fields.base import Field, Records
+from feedline.fields.inference import complete_fields, infer_fields
 from feedline.fields.schema import Schema, flatten
 from feedline.protos.survey import Surveyor
 from feedline.storage.sources import PathLike, Source, find_files, local_name
@@ -26,6 +31,7 @@ def open(
     source: Source,
     fields: Mapping[str, object] | None = None,
     *,
+    split: str | None = None,
     on_error: str = "raise",
     index: PathLike | None = None,
 ) -> Dataset:
@@ -34,7 +40,9 @@ def open(
     Args:
         source: A path, a folder, a pattern, `name@N`, or a list of them. Files are sorted by path.
         fields: Names, and the fields that give them. A string picks the inferred field of that
-            key. None infers a field for every key, which reads every record once.
+            key. None infers a field for every key, which reads every record once. In a TFDS folder,
+            the metadata gives the fields instead.
+        split: A split of a TFDS folder, a slice such as `"train[:90%]"`, or a sum of them.
         on_error: What damage does. `"raise"` is the only choice.
         index: A folder that keeps indexes for other users and machines too.
     """
@@ -43,8 +51,53 @@ def open(
     shared = None if index is None else Path(local_name(index)).absolute()
     if shared and shared.is_file():
         raise ArgumentError(f"index must be a folder, but {printable(shared)} is a file.")
-    files = RecordFiles([Shard(path) for path in find_files(source)], shared)
-    return Dataset(RecordTable(files, complete_fields(declared, lambda: survey_files(files))))
+    info, paths, ranges = _find(source, split)
+    files = RecordFiles([Shard(path) for path in paths], shared)
+    if info and ranges is not None:
+        check_lengths(info, files)
+    table = RecordTable(files, _fields(declared, files, info))
+    if ranges is None or sum(map(len, ranges)) == len(files):
+        return Dataset(table)
+    parts = [Selection(table, rows) for rows in ranges or [range(0)]]
+    return Dataset(parts[0] if len(parts) == 1 else Concatenation(parts))
+
+
+def _find(
+    source: Source, split: str | None
+) -> tuple[TfdsInfo | None, list[Path], list[range] | None]:
+    """Return any TFDS metadata, the files, and for a split which of their rows."""
+    if split is not None:
+        return (info := read_tfds(source)), *select_split(info, split)  # type: ignore[arg-type]
+    if isinstance(source, str | os.PathLike) and (
+        found := find_info(Path(local_name(source)).absolute())
+    ):
+        return found, *select_split(found, None)
+    paths = find_files(source)
+    with contextlib.suppress(DataError):  # Files that were named need no metadata.
+        beside = info_in(paths[0].parent)
+        if beside and {p for split in beside.shards.values() for p in split.paths}.issuperset(
+            paths
+        ):
+            return beside, paths, None
+    return None, paths, None
+
+
+def _fields(
+    declared: Mapping[str, Field | str] | None, files: RecordFiles, info: TfdsInfo | None
+) -> dict[str, Field]:
+    def inferred() -> dict[str, Field]:
+        return infer_fields(survey_files(files))
+
+    if not info or (declared and not any(isinstance(field, str) for field in declared.values())):
+        return complete_fields(declared, inferred)
+    features = info.features
+
+    def described() -> dict[str, Field]:
+        folders = tuple(f"{name}/".lstrip("/") for name in features.unknown)
+        stored = inferred() if folders else {}
+        return features.fields | {k: f for k, f in stored.items() if f"{k}/".startswith(folders)}
+
+    return complete_fields(declared, described, features.fields | features.by_key)
 
 
 def parse(records: Iterable[bytes], fields: Mapping[str, object] | None = None) -> Batch:
@@ -65,7 +118,7 @@ def parse(records: Iterable[bytes], fields: Mapping[str, object] | None = None) 
         ) from None
     declared = None if fields is None else flatten(fields)
     try:
-        schema = Schema(complete_fields(declared, lambda: Surveyor().add(payloads)))
+        schema = Schema(complete_fields(declared, lambda: infer_fields(Surveyor().add(payloads))))
         return resolved(schema.decode(Records(payloads, np.arange(len(payloads)))))
     except RowError as error:
         raise DataError(f"record {error.row}: {error.problem}") from None

@@ -38,6 +38,7 @@ class Packed(View):
         self._documents = np.flatnonzero(sizes)
         self._sizes = sizes[self._documents]
         self._places = offsets_of(self._sizes)[:-1]
+        self._earliest = self._documents  # The first of the documents that each may be packed with.
         if not split:
             self._fit_whole()
         self._rows = (
@@ -48,10 +49,8 @@ class Packed(View):
         return self._rows
 
     def layout(self) -> Layout:
-        # A row begins a run of documents if no later row needs an earlier one.
         firsts = np.searchsorted(self._places, np.arange(len(self)) * self._length, "right") - 1
-        earliest = np.minimum.accumulate(self._documents[::-1])[::-1][firsts]
-        starts, counts = np.unique(earliest, return_counts=True)
+        starts, counts = np.unique(self._earliest[firsts], return_counts=True)
         return self.table.layout().of_runs(np.append(starts, len(self.table)), counts)
 
     def fingerprint(self) -> str:
@@ -103,6 +102,7 @@ class Packed(View):
         places, filled = np.empty_like(order), np.empty(2 * _GROUP_ROWS + 4, np.int64)
         _fit(self._sizes[order], groups[order], self._length, filled, places)
         order, self._places = order[np.argsort(places)], np.sort(places)
+        self._earliest = self._documents[np.searchsorted(groups, groups[order])]
         self._documents, self._sizes = self._documents[order], self._sizes[order]
 
     def _pack(self, batch: Batch, lengths: Ints, layout: Ints, rows: int) -> Batch:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from feedline.core.errors import ArgumentError, DataError
 from feedline.fields.arrays import Fixed, Ragged
-from feedline.fields.base import Field
+from feedline.fields.base import Field, Fields
 from feedline.fields.steps import Steps
 from feedline.protos.parser import Key
 from feedline.protos.survey import Survey
@@ -13,39 +13,36 @@ from feedline.protos.wire import KIND_NAMES
 
 
 def complete_fields(
-    declared: Mapping[str, Field | str] | None, survey: Callable[[], Survey]
+    declared: Mapping[str, Field | str] | None,
+    inferred: Callable[[], dict[str, Field]],
+    known: Fields | None = None,
 ) -> dict[str, Field]:
-    """Return the fields to read. The records are surveyed only if something must be inferred."""
+    """Return the fields to read. A string picks a `known` field, or else an inferred one."""
     if declared is None:
-        return _infer(survey())
-    picks = any(isinstance(field, str) for field in declared.values())
-    return _pick(declared, survey() if picks else Survey(0, {}))
+        return inferred()
+    choices = dict(known or {})
+    if any(isinstance(field, str) and field not in choices for field in declared.values()):
+        choices = inferred() | choices
+    picked = {}
+    for name, field in declared.items():
+        if isinstance(field, str) and field not in choices:
+            close = difflib.get_close_matches(field, choices, 5) or list(choices)[:20]
+            raise ArgumentError(
+                f"The field {name!r} picks the key {field!r}, which no record has. Among the keys "
+                f'are {close}. To declare a type instead, give a field such as Fixed("int64").'
+            )
+        picked[name] = choices[field] if isinstance(field, str) else field
+    return picked
 
 
-def _infer(survey: Survey) -> dict[str, Field]:
+def infer_fields(survey: Survey) -> dict[str, Field]:
+    """Return a field for each key of some records."""
     if survey.records and not survey.keys:
         raise DataError(
             "No record has any key, so these are probably not Examples. To get records undecoded, "
             'use the fields {"record": Payload()}.'
         )
-    return {name: _field(key, survey, name) for name, key in _names(survey).items()}
-
-
-def _pick(fields: Mapping[str, Field | str], survey: Survey) -> dict[str, Field]:
-    """Return `fields`, with each string replaced by the inferred field of that name."""
-    names, picked = _names(survey), {}
-    for name, field in fields.items():
-        if not isinstance(field, str):
-            picked[name] = field
-        elif key := names.get(field):
-            picked[name] = _field(key, survey, name)
-        else:
-            close = difflib.get_close_matches(field, names, 5) or list(names)[:20]
-            raise ArgumentError(
-                f"The field {name!r} picks the key {field!r}, which no record has. Among the keys "
-                f'are {close}. To declare a type instead, give a field such as Fixed("int64").'
-            )
-    return picked
+    return {name: _field(key, survey) for name, key in _names(survey).items()}
 
 
 def _names(survey: Survey) -> dict[str, Key]:
@@ -57,11 +54,10 @@ def _names(survey: Survey) -> dict[str, Key]:
     return dict(sorted(names.items()))
 
 
-def _field(key: Key, survey: Survey, name: str) -> Field:
+def _field(key: Key, survey: Survey) -> Field:
     summary = survey.keys[key]
     dtype = KIND_NAMES.get(summary.kind, "bytes")  # A key that never has a kind has no values.
-    stored_key = None if key.name == name else key.name
-    field: Field = Ragged(dtype, key=stored_key)
+    field: Field = Ragged(dtype, key=key.name)
     if summary.least == summary.most > 0:
-        field = Fixed(dtype, (summary.most,) if summary.most > 1 else (), key=stored_key)
+        field = Fixed(dtype, (summary.most,) if summary.most > 1 else (), key=key.name)
     return Steps(field, listed=Key(key.name) in survey.keys or None) if key.listed else field

@@ -1,6 +1,6 @@
 """Fields for the objects in a picture: `Boxes` and `Keypoints`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -105,6 +105,8 @@ class Boxes:
             Their keys default to their names, after the prefix or the folder of `key`.
     """
 
+    part = "bbox"
+
     def __init__(
         self,
         prefix: str | None = None,
@@ -113,26 +115,29 @@ class Boxes:
         **per_object: Field,
     ) -> None:
         self.prefix, self.key = prefix, key
-        self.per_object = {name: check_field("Boxes", field) for name, field in per_object.items()}
-        if "bbox" in per_object:
-            raise ArgumentError("bbox is the name of the boxes themselves. Choose another.")
         self._boxes = _Coordinates(["ymin", "xmin", "ymax", "xmax"], prefix, key)
         self._folder = key[: key.rfind("/") + 1] if isinstance(key, str) else prefix or ""
-        self._fields = {
-            name: Steps(field, listed=False)
-            if any(s.count and not s.shared for s in field.needs())
-            else field
-            for name, field in per_object.items()
-        }
+        self.per_object: dict[str, Field] = {}
+        self._fields: dict[str, Field] = {}
+        self.add_fields(per_object)
+
+    def add_fields(self, per_object: Mapping[str, Field]) -> None:
+        """Add fields with a value for each box, before any use."""
+        if self.part in per_object:
+            raise ArgumentError(f"{self.part} is the name of the boxes themselves. Choose another.")
+        for name, field in per_object.items():
+            self.per_object[name] = check_field("Boxes", field)
+            single = any(spec.count and not spec.shared for spec in field.needs())
+            self._fields[name] = Steps(field, listed=False) if single else field
 
     def __repr__(self) -> str:
-        return call_text(self, prefix=self.prefix, key=self.key, **self.per_object)
+        return call_text(self, **{"prefix": self.prefix, "key": self.key} | self.per_object)
 
     def parts(self) -> dict[str, Role]:
         roles = {name: parts_of(field).get("", Role()) for name, field in self.per_object.items()}
         return {
             name: replace(role, timed=False, per_object=True)
-            for name, role in ({"bbox": Role("boxes")} | roles).items()
+            for name, role in ({self.part: Role("boxes")} | roles).items()
         }
 
     def needs(self) -> tuple[KeySpec, ...]:
@@ -144,13 +149,13 @@ class Boxes:
         return (*self._boxes.needs(), *own)
 
     def build(self, parsed: Columns) -> dict[str, Column]:
-        columns = {"bbox": self._boxes.build(parsed)}
+        columns = {self.part: self._boxes.build(parsed)}
         for name, field in self._fields.items():
             column = columns[name] = field.build(self._seen_by(name, parsed))
             if not isinstance(column, RaggedArray):
                 raise ArgumentError(f"{name}={field!r} does not give a value for each box.")
             key = str(self._keyed(name, field.needs()[0]).key)
-            _check_counts(column, key, columns["bbox"], self._boxes.keys[0])
+            _check_counts(column, key, columns[self.part], self._boxes.keys[0])
         return columns
 
     def _keyed(self, name: str, spec: KeySpec) -> KeySpec:

@@ -17,6 +17,7 @@ class Role:
     """Whether the next axis is the objects of a `Boxes` field."""
     mirror: tuple[int, ...] | None = None
     """For keypoints, which one each becomes in a flip."""
+    class_names: tuple[str, ...] | None = None
     field: str = ""
 
 

@@ -72,8 +72,8 @@ def stacked(name: str, values: Sequence[Column], inputs: Sequence[Input]) -> Col
     for value, owner in zip(values, inputs, strict=True):
         if _form(value) != _form(first):
             raise DataError(
-                f"input {owner.number} with the key {owner.key!r:.200}: {name!r} is {_form(value)}, "
-                f"but {_form(first)} in the input {inputs[0].key!r:.200}. Make them alike."
+                f"input {owner.number} with the key {owner.key!r:.200}: {name!r} is "
+                f"{_form(value)}, but {_form(first)} in input {inputs[0].number}. Make them alike."
             )
     if not isinstance(first, SparseArray):
         return np.stack(values)

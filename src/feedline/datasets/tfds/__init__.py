@@ -1,0 +1,1 @@
+"""Folders that TensorFlow Datasets wrote. Classes that their metadata names are never imported."""

@@ -1,0 +1,152 @@
+"""`dataset_info.json`: which folder is meant, and the shards of its splits."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from feedline.core.errors import ArgumentError, DataError, Error, printable
+from feedline.datasets.tfds.features import Features, read_features
+from feedline.fields.base import Fields
+from feedline.storage.sources import PathLike, local_name
+from feedline.storage.text import read_text
+
+_INFO, _FEATURES = "dataset_info.json", "features.json"
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+@dataclass(frozen=True)
+class Split:
+    """The shards of a split, and the records in each."""
+
+    paths: list[Path]
+    lengths: list[int]
+
+
+class TfdsInfo:
+    """What a TFDS folder says of itself.
+
+    Attributes:
+        folder, name, version, file_format: As the metadata gives them.
+        splits: The number of records in each split.
+    """
+
+    def __init__(self, folder: Path, info: Any) -> None:
+        self.folder, self.name, self.version = folder, info["name"], info.get("version")
+        self.file_format = info.get("fileFormat") or "tfrecord"
+        self.shards = {split["name"]: self._split(split) for split in info.get("splits", [])}
+        self.splits = {name: sum(split.lengths) for name, split in self.shards.items()}
+
+    def __repr__(self) -> str:
+        return f"<TfdsInfo of {self.name!r} with the splits {self.splits}>"
+
+    @property
+    def fields(self) -> Fields:
+        """The fields of the features that feedline can decode."""
+        return self.features.fields
+
+    @functools.cached_property
+    def features(self) -> Features:
+        """The fields in each form. A folder from before `features.json` has one unknown feature."""
+        if not (path := self.folder / _FEATURES).exists():
+            return Features(unknown=[""])
+        with _understanding(path):
+            return read_features(json.loads(read_text(path)), self.folder)
+
+    def _split(self, split: Any) -> Split:
+        lengths = [int(length) for length in split.get("shardLengths", [])]
+        digits = max(5, len(str(len(lengths))))
+        total = f"{len(lengths):0{digits}}"
+        words = {"DATASET": self.name, "SPLIT": split["name"], "FILEFORMAT": self.file_format}
+
+        def path(number: int) -> Path:
+            index = f"{number:0{digits}}"
+            own = {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
+            name = re.sub(
+                r"\{(\w+)\}",
+                lambda m: (words | own)[m[1]],
+                split.get("filepathTemplate") or _TEMPLATE,
+            )
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise ValueError(f"the shard {name!r} lies outside the folder")
+            return self.folder / name
+
+        return Split(list(map(path, range(len(lengths)))), lengths)
+
+
+def read_tfds(folder: PathLike) -> TfdsInfo:
+    """Read the metadata of a TFDS folder, and none of its shards.
+
+    From a folder of versions it takes the latest, and from one of configs the default or only one.
+    """
+    if (info := find_info(Path(local_name(folder)).absolute())) is None:
+        raise ArgumentError(
+            f"{printable(folder)} is no TFDS folder: it has no {_INFO} that lists splits. Check "
+            f"the path, or name the files without a split."
+        )
+    return info
+
+
+def find_info(folder: Path) -> TfdsInfo | None:
+    """Return the metadata of a folder, or of the version that it stands for."""
+    if not folder.is_dir():
+        return None
+    if (folder / _INFO).exists():
+        return info_in(folder)
+    if versions := _versions(folder):
+        return info_in(versions[-1])
+    if any(path.is_file() and not path.name.startswith(".") for path in folder.iterdir()):
+        return None
+    configs = [path.name for path in sorted(folder.iterdir()) if _versions(path)]
+    if (defaults := folder / ".config/metadata.json").exists():
+        with _understanding(defaults):
+            default = json.loads(read_text(defaults)).get("default_config_name")
+        configs = [default] if default in configs else configs
+    if len(configs) > 1:
+        raise ArgumentError(f"{printable(folder)} holds {configs}. Add one of them to the path.")
+    return find_info(folder / configs[0]) if configs else None
+
+
+def info_in(folder: Path) -> TfdsInfo | None:
+    """Return the metadata that lies in a folder, unless another tool wrote it."""
+    if not (path := folder / _INFO).is_file():
+        return None
+    with _understanding(path):
+        info = json.loads(read_text(path))
+        return (
+            TfdsInfo(folder, info)
+            if "name" in info and isinstance(info.get("splits"), list)
+            else None
+        )
+
+
+def _versions(folder: Path) -> list[Path]:
+    found = [
+        path.parent for path in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(path.parent.name)
+    ]
+    return sorted(found, key=lambda path: list(map(int, path.name.split("."))))
+
+
+@contextlib.contextmanager
+def _understanding(path: Path) -> Iterator[None]:
+    """Turn any surprise in a file of metadata into an error that names it."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ) as error:
+        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise DataError(
+            f"{printable(path)} is not as TFDS writes it ({printable(cause)[:300]}). Restore it, "
+            f"or open the shards by a pattern and with fields of your own."
+        ) from None

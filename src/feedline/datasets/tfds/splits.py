@@ -1,0 +1,95 @@
+"""Splits and their slices, such as `train[:90%]+test`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError, DataError, MissingFileError, printable
+from feedline.core.ragged import offsets_of
+from feedline.datasets.tfds.info import TfdsInfo
+from feedline.tfrecord.files import RecordFiles
+
+_BOUND = r"(?:(-?\d[\d_]{0,20}(?:\.\d+)?)(%|shard)?)?"
+_PART = re.compile(rf"([\w-]+)(?:\[{_BOUND}(:)?{_BOUND}\])?")
+
+
+def select_split(info: TfdsInfo, split: str | None) -> tuple[list[Path], list[range]]:
+    """Return the shards that `split` reaches into, and its ranges of their rows."""
+    if info.file_format != "tfrecord":
+        raise ArgumentError(
+            f"{printable(info.folder)} is stored as {info.file_format!r}, and feedline reads only "
+            "TFRecord. Prepare it again with file_format='tfrecord'."
+        )
+    if split is None and len(info.splits) != 1:
+        raise ArgumentError(f"{printable(info.folder)} needs split=, one of {list(info.splits)}.")
+    paths: list[Path] = []
+    ranges, done = [], 0
+    for name, rows in _parts(info, "all" if split is None else split):
+        shards = info.shards[name]
+        starts = offsets_of(shards.lengths)
+        used = np.flatnonzero((starts[:-1] < rows.stop) & (starts[1:] > rows.start)).tolist()
+        paths += [shards.paths[number] for number in used]
+        if used and rows:
+            first = done + rows.start - int(starts[used[0]])
+            ranges.append(range(first, first + len(rows)))
+        done += sum(shards.lengths[number] for number in used)
+    for path in paths:
+        if not path.exists():
+            raise MissingFileError(
+                f"{printable(path)} is missing, but dataset_info.json lists it. Restore it, or "
+                f"open the other shards by a pattern."
+            )
+    return paths, ranges
+
+
+def check_lengths(info: TfdsInfo, files: RecordFiles) -> None:
+    """Raise if a shard does not have the records that the metadata says."""
+    listed = {
+        p: n
+        for split in info.shards.values()
+        for p, n in zip(split.paths, split.lengths, strict=True)
+    }
+    for shard, count in zip(files.shards, np.diff(files.shard_starts), strict=True):
+        if listed[shard.path] != count:
+            raise DataError(
+                f"{printable(shard.path)} has {count} records, but dataset_info.json says "
+                f"{listed[shard.path]}. Copy the folder again."
+            )
+
+
+def _parts(info: TfdsInfo, split: str) -> list[tuple[str, range]]:
+    parts = []
+    for text in str(split).replace(" ", "").split("+"):
+        if text == "all":
+            parts += [(name, range(count)) for name, count in info.splits.items()]
+            continue
+        if not (match := _PART.fullmatch(text)) or match[1] not in info.splits:
+            raise ArgumentError(
+                f"{printable(info.folder)} has no split {text!r}. Its splits are "
+                f"{list(info.splits)}, which may be sliced and added, as in 'train[:90%]+test'."
+            )
+        parts.append((match[1], _rows(match, info.shards[match[1]].lengths)))
+    return parts
+
+
+def _rows(match: re.Match[str], lengths: list[int]) -> range:
+    start, start_unit, colon, stop, stop_unit = match.groups()[1:]
+    unit, total = start_unit or stop_unit, sum(lengths)
+    try:
+        if unit == "shard":
+            shards = range(len(lengths))[slice(start and int(start), stop and int(stop))]  # type: ignore[arg-type]
+            shards = shards if colon else range(len(lengths))[int(start) :][:1]
+            return range(sum(lengths[: shards.start]), sum(lengths[: shards.stop]))
+        bounds: list[Any] = [
+            b and (round(float(b) * total / 100) if unit else int(b)) for b in (start, stop)
+        ]
+        if (colon or "[" not in match[0]) and all(abs(bound or 0) <= total for bound in bounds):
+            return range(total)[bounds[0] : bounds[1]]
+    except ValueError:
+        pass
+    raise ArgumentError(
+        f"{match[0]!r} is no slice of the split's {total} records. Write it as [100:200], [:90%] "
+        f"or [:4shard]."
+    )
