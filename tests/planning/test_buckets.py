@@ -26,12 +26,10 @@ def padding(loader):
 @pytest.mark.parametrize("dataset", [TEXTS, fl.mix([TEXTS[:1000], TEXTS[1000:]], [2, 1])])
 @pytest.mark.parametrize("by", ["x", "size"])
 def test_buckets_cut_the_padding_in_every_epoch(dataset, by):
-    padded = dataset.map(lambda batch: batch | {"y": batch["x"]}, fl.Pad(None, on="x"))
+    padded = dataset.map(fl.Pad(None, on="x"))
     options = {"shuffle": True, "epochs": 3}
     assert padding(fl.Loader(padded, 32, **options)) > 0.45
-    assert (
-        padding(fl.Loader(padded, 32, batching=fl.Buckets(by.replace("x", "y")), **options)) < 0.06
-    )
+    assert padding(fl.Loader(padded, 32, batching=fl.Buckets(by), **options)) < 0.06
 
 
 @settings(max_examples=25)

@@ -21,7 +21,7 @@ from feedline.core.threads import Tick, thread_map, usable_cores
 from feedline.core.types import Array, Batch, Column, Ints
 from feedline.datasets.table import Table, digest
 from feedline.datasets.timing import timed_columns
-from feedline.datasets.views import pick
+from feedline.datasets.views import Concatenation, Mapped, Picked, Selection, pick
 from feedline.storage import cache
 from feedline.tfrecord.chunk import CHUNK_SIZE
 from feedline.tfrecord.reader import Reader
@@ -45,12 +45,33 @@ def lengths_of(table: Table, name: str) -> Ints:
         if isinstance(column := pick(batch, [name])[name], RaggedArray):
             return column.lengths
         if not isinstance(column, np.ndarray) or column.ndim != 1 or column.dtype.hasobject:
-            raise ArgumentError(
-                f"{name!r} is neither ragged nor one number. Name it before any Pad."
-            )
+            raise ArgumentError(f"{name!r} is neither ragged nor one number. Choose another.")
         return column
 
+    table = _before_padding(table, name)
     return _cached(table, f"lengths of {name}", [name], lengths)  # type: ignore[no-any-return]
+
+
+def _before_padding(table: Table, name: str) -> Table:
+    """Return the same rows without the last transforms and functions, if those pad a column."""
+    if isinstance(table, Concatenation):
+        return (
+            Concatenation([Picked(_before_padding(part, name), [name]) for part in table.tables])
+            if table.transforms
+            else table
+        )
+    if isinstance(table, Selection):
+        return table.over(_before_padding(table.table, name))
+    if isinstance(table, Mapped) and len(table):
+        first = np.zeros(1, np.int64)
+        with table.locating_errors(first):
+            (batch,) = table.prepare(Request(first, first, [0, 1]), Reader())()
+        column = batch.get(name) if isinstance(batch, dict) else None
+        ragged = isinstance(column, RaggedArray) and column.width is None
+        made = ragged or (isinstance(column, np.ndarray) and column.ndim == 1)
+        if not made or table.only([name]) is not table:
+            return _before_padding(table.table, name)
+    return table
 
 
 def steps_of(table: Table) -> Ints:

@@ -35,6 +35,7 @@ def _stride(columns: int, channels: int) -> int:
 @helper
 def decode_jpeg(
     codecs: Struct,
+    lasting: int,
     picture: Struct,
     part: tuple[int, int, int, int],
     channels: int,
@@ -55,11 +56,11 @@ def decode_jpeg(
     for attempt in range(2):  # First with our entropy decoder, and then with the library's.
         address, stride, ours = 0, 0, False
         if _start(codecs, picture, channels, shrink, fast, scratch):
-            ours = attempt == 0 and take_over(scratch, scratch[split:])
+            ours = attempt == 0 and take_over(scratch, lasting, scratch[split:])
             width = (picture["width"] + shrink - 1) // shrink
             address, stride = _read_part(codecs, width, part, channels, scratch[:split])
         guarded(codecs["jpeg_destroy_decompress"], state, 0, 0)
-        if not ours or went_well(scratch[split:]):
+        if not ours or went_well(lasting):
             break
     return address, stride
 

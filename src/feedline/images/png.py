@@ -99,6 +99,12 @@ def _unfilter(data: Bytes, start: int, stride: int, step: int) -> bool:
             for i in range(first + step, stop):
                 guess = (load8(data, i - step) + load8(data, i - stride)) >> 1
                 store8(data, i, load8(data, i) + guess)
+        elif step == 1:  # Each byte waits for the one before, so that stays in a register.
+            left = load8(data, first)
+            for i in range(first + 1, stop):
+                guess = _paeth(left, load8(data, i - stride), load8(data, i - stride - 1))
+                left = (load8(data, i) + guess) & 0xFF
+                store8(data, i, left)
         else:
             for i in range(first + step, stop):
                 corner = load8(data, i - stride - step)

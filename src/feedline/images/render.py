@@ -11,14 +11,13 @@ import numpy as np
 from feedline.core import memory
 from feedline.core.errors import RowError
 from feedline.core.kernel import brief_kernel, helper, kernel
-from feedline.core.native import array_at, call
+from feedline.core.native import call
 from feedline.core.options import MIB
 from feedline.core.spans import Spans
-from feedline.core.types import Array, Bytes, Struct, i64
-from feedline.images.geometry import ANTIALIAS, HALF_PIXEL, find_taps, most_taps, whole
-from feedline.images.guard import MESSAGE_CODE
+from feedline.core.types import Array, Bytes, Struct
+from feedline.images.drawing import draw, start_afresh
+from feedline.images.geometry import HALF_PIXEL, whole
 from feedline.images.headers import DAMAGED, problem, read_headers
-from feedline.images.jpeg import decode_jpeg, jpeg_room
 from feedline.images.libraries import NO_CODECS, find_codecs, jpeg_messages
 from feedline.images.pixels import (
     BLANK,
@@ -26,24 +25,13 @@ from feedline.images.pixels import (
     JPEG,
     KERNEL_TYPES,
     PICTURE,
-    PNG,
     RAW,
     UINT8,
     UINT16,
-    WEBP,
     Pixels,
     type_of,
 )
-from feedline.images.png import decode_png, png_room
 from feedline.images.portable import decode_frames
-from feedline.images.resample import (
-    BETWEEN_TWO,
-    NEAREST,
-    WEIGHTED,
-    copy_rows,
-    floats_needed,
-    resample,
-)
 
 _SCRATCH = 4 * MIB
 _UNUSUAL = -100
@@ -100,7 +88,7 @@ class Render:
                 scratch = memory.empty(status + status // 2)
             elif status == DAMAGED:
                 picture = pixels.table[row]
-                detail = jpeg_messages()[scratch[MESSAGE_CODE]] if picture["format"] == JPEG else ""
+                detail = jpeg_messages()[scratch[0]] if picture["format"] == JPEG else ""
                 raise RowError(row, problem(picture, DAMAGED, detail))
             elif status == _UNUSUAL:
                 target = Pixels(targets.table[row : row + 1], targets.owner)
@@ -187,6 +175,7 @@ def _render(
     if codecs["usable"]:
         inflater = call(codecs["libdeflate_alloc_decompressor"], 0, 0, 0, 0, 0, 0)
     row, status = first, 0
+    start_afresh(scratch)
     while row < len(table) and status == 0:
         picture, target = table[row], targets[row]
         if picture["format"] == BLANK or target["size"] == 0:
@@ -194,7 +183,7 @@ def _render(
         elif _is_unusual(picture, target, inflater != 0, options):
             status = _UNUSUAL
         else:
-            status = _draw(codecs, inflater, picture, geometry[row], target, options, scratch)
+            status = draw(codecs, inflater, picture, geometry[row], target, options, scratch)
         row += status == 0
     if inflater:
         call(codecs["libdeflate_free_decompressor"], inflater, 0, 0, 0, 0, 0)
@@ -214,93 +203,3 @@ def _is_unusual(
         nearest and picture["type"] == target["type"] and picture["channels"] == target["channels"]
     )
     return not (moved or picture["type"] in (UINT8, UINT16, FLOAT32))
-
-
-@helper
-def _draw(
-    codecs: Struct,
-    inflater: int,
-    picture: Struct,
-    axes: Array,
-    target: Struct,
-    options: tuple[int, bool, bool, bool],
-    scratch: Bytes,
-) -> int:
-    """Draw one picture. Returns 0, a fault, or the scratch bytes that it needs."""
-    mode, nearest, mask, fast = options
-    y, x, format_ = axes[0], axes[1], picture["format"]
-    shrink, spare = 1, min(y["extent"] / y["full"], x["extent"] / x["full"])
-    while fast and format_ == JPEG and not nearest and 2 * shrink <= min(spare, 8):
-        shrink *= 2
-
-    # The scratch holds what the decoder needs, then the taps, and then rows of floats.
-    rows, columns, room = y["size"] // shrink + 2, x["size"] // shrink + 2, 0
-    if format_ != RAW:
-        room = jpeg_room(picture, rows, columns) if format_ == JPEG else png_room(picture)
-    tall, wide = most_taps(y, mode, shrink), most_taps(x, mode, shrink)
-    channels = picture["channels"] * (picture["type"] & 0xFF)
-    floats = floats_needed(columns, channels, target, tall)
-    used = (room + 63) & -64
-    need = used + 4 * (y["count"] * (2 + tall) + x["count"] * (2 + wide) + floats)
-    if need > len(scratch):
-        return int(need)
-    down, address = _new_taps(i64(scratch.ctypes.data) + used, y["count"], tall)
-    across, address = _new_taps(address, x["count"], wide)
-    channels, type_ = i64(picture["channels"]), i64(picture["type"])
-    channels = 1 if format_ == JPEG and target["channels"] == 1 else channels
-    plain = nearest and channels == target["channels"] and type_ == target["type"]
-    plain &= _only_cropped(y) and _only_cropped(x)
-    if plain:
-        top, bottom, left, right = y["low"], y["low"] + y["size"], x["low"], x["low"] + x["size"]
-    else:
-        top, bottom = find_taps(y, mode, nearest, shrink, down[0], down[1])
-        left, right = find_taps(x, mode, nearest, shrink, across[0], across[1])
-
-    if format_ == JPEG:
-        part = top, left, bottom, right
-        first, stride = decode_jpeg(codecs, picture, part, channels, shrink, fast, scratch[:room])
-    else:
-        first, stride = _decode_whole(codecs, inflater, picture, bottom, mask, scratch[:room])
-        first += (top * stride + left * channels * (type_ & 0xFF)) * (first != 0)
-    if first == 0:
-        return DAMAGED
-
-    source = first, stride, top, left, right - left, channels, type_
-    if plain:
-        copy_rows(source, target)
-    else:
-        kind = NEAREST if nearest else WEIGHTED if mode == ANTIALIAS else BETWEEN_TWO
-        resample(source, down, across, kind, target, array_at(address, floats, np.float32))
-    return 0
-
-
-@helper
-def _only_cropped(axis: Struct) -> bool:
-    same = axis["size"] == axis["extent"] == axis["full"] == axis["count"]
-    return bool(same and axis["mirror"] == axis["reverse"])
-
-
-@helper
-def _new_taps(address: int, count: int, most: int) -> tuple[Any, int]:
-    taps = array_at(address, 2 * count, np.int32)
-    weights = array_at(address + 8 * count, count * most, np.float32)
-    return (taps, weights, most), address + 4 * count * (2 + most)
-
-
-@helper
-def _decode_whole(
-    codecs: Struct, inflater: int, picture: Struct, bottom: int, mask: bool, scratch: Bytes
-) -> tuple[int, int]:
-    """Return the address of a picture's pixels, or 0, and the bytes between rows."""
-    stride = i64(picture["width"]) * picture["channels"] * (picture["type"] & 0xFF)
-    if picture["format"] == PNG:
-        return decode_png(codecs, inflater, picture, bottom, mask, scratch)
-    if picture["format"] == WEBP:
-        decode = (
-            codecs["WebPDecodeRGBInto"]
-            if picture["channels"] == 3
-            else codecs["WebPDecodeRGBAInto"]
-        )
-        out, size = scratch.ctypes.data, stride * picture["height"]
-        return call(decode, picture["address"], picture["size"], out, size, stride, 0), stride
-    return picture["address"], stride

@@ -22,19 +22,6 @@ SPLITS = ["train", "test+train[2:4]", "train[:50%]", "train[-3:]", "train[1shard
 F = tfds.features
 DTYPES = ["bool", "float16", "float32", "float64"]
 DTYPES += [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
-    "bool",
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
-    "int32",
-    "uint32",
-    "int64",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-]
 
 
 def features():
