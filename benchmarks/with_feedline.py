@@ -41,7 +41,7 @@ def segments(files):
 
 
 def sequences(files):
-    return segments(files).map(fl.Pad(None, axis="time"))
+    return segments(files).map(fl.Pad(300, axis="time"))
 
 
 def video(files):

@@ -10,7 +10,10 @@ import pytest
 
 import feedline as fl
 from feedline.storage.sources import SIDE_FILES
+from tests.support.clips import clip
+from tests.support.episodes import write_episodes
 from tests.support.pictures import encode, scenery
+from tests.support.records import write_records
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,6 +39,11 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
             box = {"ymin": 0.1, "xmin": 0.2, "ymax": 0.8, "xmax": 0.7}
             image = {"encoded": encode(scenery(seed=n), "JPEG"), "class/label": n}
             writer.write({"image": image | {"object": {"bbox": box, "class/text": "cat"}}})
+    write_records(tmp_path / "clips/train", [clip()] * 3)
+    for name in "bridge", "droid", "libero":
+        write_episodes(tmp_path / name)
+    for framework in set(re.findall(r"import (torch|jax|keras|ray)", page.read_text())):
+        pytest.importorskip(framework)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
 
 

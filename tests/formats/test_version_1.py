@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import feedline as fl
+from tests.formats.orders import LOADERS, open_episodes
 
 STORED = Path(__file__).parent / "v1"
 
@@ -36,3 +37,27 @@ def test_a_state_resumes_with_the_same_rows_and_draws(folder, case):
     loader = fl.Loader(dataset, 8, shuffle=True, seed=7, shuffle_pool=case["state"]["shuffle_pool"])
     loader.load_state_dict(case["state"])
     assert {name: column.tolist() for name, column in next(iter(loader)).items()} == case["next"]
+
+
+STEP_STATES = json.loads((STORED / "steps/states.json").read_text())
+
+
+def test_outlines_and_a_column_serve_without_a_pass_over_the_data(folder, cache):
+    os.utime(folder / "steps/episodes.gz", ns=(0, 0))
+    (cache / "indexes").mkdir()
+    for column in folder.glob("steps/*column1"):
+        shutil.copy(column, cache / "indexes")
+    windows = open_episodes(folder / "steps", folder / "steps/index").windows({})
+    assert not (cache / "inflated").exists()
+    assert len(list((cache / "indexes").iterdir())) == 1
+    assert [row["frame"][-1] == row["t"] for row in windows] == [True] * 27
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_each_kind_of_order_resumes(folder, name):
+    loader, case = LOADERS[name](open_episodes(folder / "steps")), STEP_STATES[name]
+    loader.load_state_dict(case["state"])
+    assert (batch := next(iter(loader)))["t"].tolist() == case["next"]
+    if "carried" in case:
+        (carried := fl.CarriedState(h=0.0)).load_state_dict(case["carried"])
+        assert carried.read(batch)["h"].tolist() == [1, 2]

@@ -132,7 +132,9 @@ def has_unknown_fields(record):
 def test_a_damaged_message_is_refused_or_read_as_protobuf_reads_it():
     draw, agreed, refused = random.Random(0), 0, 0
     whole = {"i": [1, -5, 300], "f": [0.5], "b": b"xy"}
-    record = sequence_example(whole, {"i": [[4], range(200, 230)], "b": [b"q", None]})
+    record = sequence_example(
+        whole, {"i": [[4], [5], [300], range(200, 230)], "f": [[1.0, 2.0]] * 3, "b": [b"q", None]}
+    )
     for _ in range(3000):
         damaged = bytearray(record[: draw.choice([None, None, draw.randrange(1, len(record))])])
         damaged[draw.randrange(len(damaged))] = draw.choice(
@@ -162,6 +164,15 @@ def test_any_bytes_give_a_batch_or_an_error(data):
     except fl.DataError:
         with pytest.raises(DecodeError):
             SequenceExample.FromString(data)
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 3, 16, 30, 31]), st.integers(1, 5)), max_size=6))
+def test_runs_of_steps_that_are_alike(runs):
+    counts = [count for count, repeats in runs for _ in range(repeats)]
+    floats = [np.arange(count) + t / 2 for t, count in enumerate(counts)]
+    integers = [np.full(count, (-9) ** (t % 19)) for t, count in enumerate(counts)]
+    records = [sequence_example({}, {"f": floats, "i": integers})] * 2
+    assert parsed_rows(records) == list(map(reference, records))
 
 
 def test_an_unknown_field_in_an_entry_is_skipped():

@@ -26,17 +26,24 @@ _HUGE_PAGE = 2 * MIB
 class Recycler:
     """Hands out buffers, and keeps up to `spare` bytes of returned ones.
 
-    Buffers return from finalizers, on any thread and at any point, so there is no lock: each
-    step is one atomic operation on a deque.
+    It never holds much more than was ever in use at once. Buffers return from finalizers, on any
+    thread and at any point, so there is no lock: each step is one atomic operation.
     """
 
     def __init__(self, spare: int) -> None:
         self.spare = spare
         self._free: deque[mmap.mmap] = deque()
+        self._in_use: dict[int, int] = {}
+        self._peak = 0
 
     def take(self, size: int) -> Bytes:
         """Return `size` bytes that hold anything."""
-        buffer = self._reuse(size) or _map(size)
+        if (buffer := self._reuse(size)) is None:
+            in_use = sum(self._in_use.copy().values()) + size
+            self._peak = max(self._peak, in_use)
+            self._trim(self._peak * 5 // 4 - in_use)
+            buffer = _map(size)
+        self._in_use[id(buffer)] = len(buffer)
         array = np.frombuffer(buffer, np.uint8, size)
         weakref.finalize(array, _give_back, weakref.ref(self), buffer).atexit = False
         return array
@@ -59,8 +66,12 @@ class Recycler:
         return None
 
     def _keep(self, buffer: mmap.mmap) -> None:
+        del self._in_use[id(buffer)]
         self._free.append(buffer)
-        excess = sum(map(len, self._free.copy())) - self.spare
+        self._trim(self.spare)
+
+    def _trim(self, room: int) -> None:
+        excess = sum(map(len, self._free.copy())) - room
         with contextlib.suppress(IndexError):
             while excess > 0:
                 excess -= len(self._free.popleft())

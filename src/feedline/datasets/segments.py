@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.core import memory
 from feedline.core.batches import interleave
+from feedline.core.kernel import brief_kernel
 from feedline.core.padding import gathered, padded
 from feedline.core.ragged import pad_runs
 from feedline.core.request import Request, Times
@@ -76,45 +77,39 @@ class Segmented(View):
         return lambda: [self._assemble(shares, len(request))]
 
     def _shares(self, request: Request, real: Flags, reader: Reader) -> list[_Share]:
-        rows, offsets = request.rows, request.extras["_offset"]
-        counts = np.minimum(self._lengths[rows] - offsets, self._width) * real
-        places = np.flatnonzero(real)
-        keys, firsts, found = np.unique(
-            request.keys[places], return_index=True, return_inverse=True
-        )
-        sequences, begins = rows[places[firsts]], offsets[places[firsts]]
-        ends = np.zeros_like(begins)
-        np.maximum.at(ends, found, (offsets + counts)[places])
+        rows, offsets, lanes = request.rows, request.extras["_offset"], request.bounds[1]
+        cells, table = np.empty((2, len(rows)), np.int64), np.empty((4, len(rows)), np.int64)
+        count = _list_sequences(rows, offsets, self._lengths, self._width, lanes, cells, table)
+        (found, counts), (firsts, begins, ends, left) = cells, table[:, :count]
+        keys, left = request.keys[firsts], left * (not self.cuts_steps)
 
-        held: dict[int, tuple[_Group, int]] = reader.notes.get(self, {})
-        groups: dict[_Group, int] = {}
-        numbers, members = np.full((2, len(keys)), -1)
-        for key, (group, member) in held.items():
-            if (i := np.searchsorted(keys, key)) < len(keys) and keys[i] == key:
-                numbers[i], members[i] = groups.setdefault(group, len(groups)), member
+        # A sequence that was under way before is in the group that its lane had.
+        numbers, members, groups = np.full(count, -1), np.zeros(count, np.int64), []
+        if held := reader.notes.get(self):
+            own_keys, own_numbers, own_members, earlier = held
+            old = np.flatnonzero(
+                (own_keys[firsts % lanes] == keys) & (own_numbers[firsts % lanes] >= 0)
+            )
+            used, numbers[old] = np.unique(own_numbers[firsts[old] % lanes], return_inverse=True)
+            members[old], groups = own_members[firsts[old] % lanes], [earlier[n] for n in used]
         # A group lives as long as its longest member, so they are sorted by how far they run on.
-        left = (self._lengths[sequences] - ends) * (not self.cuts_steps)
-        lives = np.where(
-            numbers < 0,
-            np.frexp(left // (self._width * (len(request.bounds) - 1)))[1] + (left > 0),
-            -1,
-        )
-        for life in np.unique(lives[lives >= 0]):
-            new = np.flatnonzero(lives == life)
-            group = self._new_group(sequences[new], keys[new], begins[new], ends[new], reader)
-            numbers[new], members[new] = groups.setdefault(group, len(groups)), np.arange(len(new))
-        listed = list(groups)
-        reader.notes[self] = {
-            keys[i]: (listed[numbers[i]], members[i]) for i in np.flatnonzero(left)
-        }
+        lives = np.frexp(left // (self._width * len(rows) // lanes))[1] + (left > 0)
+        for life in set(lives[numbers < 0].tolist()):
+            new = np.flatnonzero((lives == life) & (numbers < 0))
+            numbers[new], members[new] = len(groups), np.arange(len(new))
+            groups.append(
+                self._new_group(rows[firsts[new]], keys[new], begins[new], ends[new], reader)
+            )
+        last = found[-lanes:]
+        going_on = np.where((left[last] > 0) & real[-lanes:], numbers[last], -1)
+        kept = {number: groups[number] for number in set(going_on.tolist()) - {-1}}
+        reader.notes[self] = keys[last], going_on, members[last], kept
 
-        sequence = np.zeros(len(rows), np.int64)  # An idle row goes with any.
-        sequence[places] = found
-        starts = (offsets - begins[sequence] * self.cuts_steps) * real
-        owners = numbers[sequence]
+        starts = (offsets - begins[found]) * real if self.cuts_steps else offsets
+        owners, members = numbers[found], members[found]
         return [
-            _Share(group, own, members[sequence[own]], starts[own], counts[own], real[own])
-            for number, group in enumerate(listed)
+            _Share(group, own, members[own], starts[own], counts[own], real[own])
+            for number, group in enumerate(groups)
             for own in [np.flatnonzero(owners == number)]
         ]
 
@@ -131,7 +126,7 @@ class Segmented(View):
         timed, result = timed_columns(batches[0], self.roles), {}
         for name in batches[0]:
             columns = [batch[name] for batch in batches]
-            if name in timed and (dense := self._dense(columns, shares, rows)) is not None:
+            if (dense := self._dense(columns, name in timed, shares, rows)) is not None:
                 result[name] = dense
                 continue
             parts = [
@@ -152,17 +147,43 @@ class Segmented(View):
         starts = column.offsets[share.members] + share.starts
         return padded(column.values, starts, starts + share.counts, self._width)
 
-    def _dense(self, columns: list[Column], shares: list[_Share], rows: int) -> Array | None:
-        """Return a column of plain numbers, with each step copied just once."""
-        arrays = [column.values for column in columns]
+    def _dense(
+        self, columns: list[Column], timed: bool, shares: list[_Share], rows: int
+    ) -> Array | None:
+        """Return a column of plain numbers, with each value copied just once."""
+        arrays = [column.values for column in columns] if timed else columns
         if not all(isinstance(array, np.ndarray) and not array.dtype.hasobject for array in arrays):
             return None
         if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
             return None
-        dense = memory.empty((rows, self._width, *arrays[0].shape[1:]), arrays[0].dtype)
-        for column, share in zip(columns, shares, strict=True):
-            starts = column.offsets[share.members] + share.starts
-            pad_runs(
-                column.values, starts, starts + share.counts, self._width, 0, (dense, share.places)
-            )
-        return dense
+        width = self._width if timed else 1
+        dense = memory.empty((rows, width, *arrays[0].shape[1:]), arrays[0].dtype)
+        for column, array, share in zip(columns, arrays, shares, strict=True):
+            starts = column.offsets[share.members] + share.starts if timed else share.members
+            stops = starts + (share.counts if timed else share.real)
+            pad_runs(array, starts, stops, width, 0, (dense, share.places))
+        return dense if timed else dense[:, 0]
+
+
+@brief_kernel
+def _list_sequences(
+    rows: Ints, offsets: Ints, lengths: Ints, width: int, lanes: int, cells: Ints, table: Ints
+) -> int:
+    """Number the sequences of a request, and return how many there are.
+
+    `cells` gets each row's sequence, which is 0 if it is idle, and its steps. `table` gets each
+    sequence's first row, the first and the end of its wanted steps, and the steps after those.
+    """
+    count = 0
+    for i in range(len(rows)):
+        cells[0, i] = cells[1, i] = 0
+        if rows[i] >= 0:
+            if i >= lanes and offsets[i] > 0:
+                cells[0, i] = cells[0, i - lanes]
+            else:
+                cells[0, i], table[0, count], table[1, count] = count, i, offsets[i]
+                count += 1
+            end = min(offsets[i] + width, lengths[rows[i]])
+            cells[1, i] = end - offsets[i]
+            table[2, cells[0, i]], table[3, cells[0, i]] = end, lengths[rows[i]] - end
+    return count

@@ -5,11 +5,11 @@ from feedline.core.options import MIB, format_size
 from feedline.planning.plan import Plan
 
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
-_REQUEST_SIZE = 8 * MIB
+_REQUEST_SIZE = 16 * MIB
 _REQUEST_WORK = 0.025
 _PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
 _REQUEST_TIME = 1.0
-_MOST_BATCHES = 256
+_MOST_BATCHES = 512
 _ROW_PLAN = 64  # Bytes that a row's number, key, ticket and span take.
 
 

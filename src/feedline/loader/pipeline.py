@@ -21,7 +21,7 @@ from feedline.planning.plan import Plan
 from feedline.tfrecord.chunk import advise, read_clock
 from feedline.tfrecord.reader import Reader
 
-_LEAST_DEPTH = 16  # Requests ahead: enough to hide the reading of a new pool from a training loop.
+_LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool from a training loop.
 
 
 @dataclass
@@ -132,10 +132,10 @@ class Pipeline:
         if self._step == steps:
             return None
         # Requests grow at the start of a pass and shrink at its end, so that all threads have work.
-        count = min(self._budget.batches_per_request(), 2 * self._count + 1)
-        self._count = count
+        most = self._budget.batches_per_request()
+        count = self._count = min(most, 3 * self._count + 1)
         if steps is not None:
-            count = min(count, max(1, (steps - self._step) // (2 * self._threads)))
+            count = min(count, max(1, count // 4, (steps - self._step) // (self._threads + 1)))
         task = self._claim(count)
         if count > 1 and not self._budget.knows(len(task.request), task.stored):
             task, self._count = self._claim(1, task.cost - self._budget.cost(len(task.request))), 1

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.core.errors import ArgumentError
 from feedline.core.hashing import derive, keys_of
+from feedline.core.kernel import brief_kernel
 from feedline.core.options import whole_number
 from feedline.core.padding import real_items
 from feedline.core.request import Request
@@ -59,11 +60,9 @@ class Schedule:
             self._latest = epoch, *self._own(rows, *placed)
         assert self._latest
         _, places, rows = self._latest
-        wanted = np.add.outer(steps, np.arange(self.batching.batch_size) * self.steps).reshape(-1)
-        found = np.searchsorted(places, wanted, "right") - 1
-        segments = wanted - places[found]
-        real = (found > 0) & (segments < self.counts[rows[found]])
-        return np.where(real, rows[found], -1), segments * real
+        cells = np.empty((2, len(steps), self.batching.batch_size), np.int64)
+        _find_cells(places, rows, self.counts, self.steps, steps.start, cells[0], cells[1])
+        return cells[0].reshape(-1), cells[1].reshape(-1)
 
     def _own(self, rows: Ints, lanes: Ints, starts: Ints) -> tuple[Ints, Ints]:
         """Return this rank's sequences by `lane * steps + start`, after one for none."""
@@ -100,3 +99,20 @@ class SegmentPlan(Plan):
         }
         keys = keys_of(self.order.draws_key(self.first_epoch + epoch), rows)
         return Request(rows, keys, list(range(0, len(rows) + 1, batch_size)), extras)
+
+
+@brief_kernel
+def _find_cells(
+    places: Ints, rows: Ints, counts: Ints, period: int, first: int, sequences: Ints, segments: Ints
+) -> None:
+    for lane in range(sequences.shape[1]):
+        at, high = 0, len(places)
+        while high - at > 1:
+            middle = (at + high) // 2
+            at, high = (middle, high) if places[middle] <= lane * period + first else (at, middle)
+        for step in range(len(sequences)):
+            place = lane * period + first + step
+            at += at + 1 < len(places) and places[at + 1] == place
+            real = at > 0 and place - places[at] < counts[rows[at]]
+            sequences[step, lane] = rows[at] if real else -1
+            segments[step, lane] = (place - places[at]) * real

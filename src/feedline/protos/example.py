@@ -19,7 +19,7 @@ from feedline.core.native import (
     store64,
 )
 from feedline.core.types import Array, Bytes, Ints, Struct
-from feedline.protos.feature import merge_feature, read_feature, read_single, width_of
+from feedline.protos.feature import merge_feature, read_alike, read_feature, read_single, width_of
 from feedline.protos.keys import find_column
 from feedline.protos.wire import FIELD_1, FIELD_2, FLOATS, MALFORMED, next_field
 
@@ -276,6 +276,15 @@ def _decode_steps(data: Bytes, place: int, column: Struct) -> int:
                 counts[np.uint64(step)] = count
             step, total = step + 1, total + max(count, 0)
             least, most = min(least, count), max(most, count)
+            if count > 0 and kind >= FLOATS:
+                out, left = (
+                    values + total * width_of(kind),
+                    min((room - total) // count, len(counts) - step),
+                )
+                alike, position = read_alike(data, position, end, kind, count, out, left)
+                for i in range(step, step + alike):
+                    counts[np.uint64(i)] = count
+                step, total = step + alike, total + alike * count
     column["total"], column["step_total"] = total, step
     column["step_least"], column["step_most"] = least, most
     return int(step - first)
