@@ -42,12 +42,13 @@ def test_payloads(name):
 
 @pytest.mark.parametrize("declare", [False, True])
 @pytest.mark.parametrize("name", [n for n, entry in EXPECTED.items() if entry["kind"] != "other"])
-def test_values(name, declare):
+def test_values(tmp_path, name, declare):
+    (path := tmp_path / "alone").symlink_to(CORPUS / name)  # Away from any TFDS metadata.
     entry = EXPECTED[name]
     plain, lists = entry.get("features") or entry["context"], entry.get("feature_lists", {})
     fields = {key: fl.Ragged(DTYPES[found["type"]]) for key, found in plain.items()}
     fields |= {key: fl.Steps(fl.Ragged(DTYPES[found["type"]])) for key, found in lists.items()}
-    dataset = fl.open(CORPUS / name, fields if declare else None)
+    dataset = fl.open(path, fields if declare else None)
     assert declare or len(dataset.fields) == entry["key_count"]
     batches = list(fl.Loader(dataset, 37))
     for key, found in (plain | lists).items():

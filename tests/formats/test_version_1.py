@@ -47,8 +47,9 @@ def test_outlines_and_a_column_serve_without_a_pass_over_the_data(folder, cache)
     (cache / "indexes").mkdir()
     for column in folder.glob("steps/*column1"):
         shutil.copy(column, cache / "indexes")
+    stamps = {path: path.stat().st_mtime_ns for path in folder.glob("steps/index/*")}
     windows = open_episodes(folder / "steps", folder / "steps/index").windows({})
-    assert not (cache / "inflated").exists()
+    assert stamps == {path: path.stat().st_mtime_ns for path in folder.glob("steps/index/*")}
     assert len(list((cache / "indexes").iterdir())) == 1
     assert [row["frame"][-1] == row["t"] for row in windows] == [True] * 27
 

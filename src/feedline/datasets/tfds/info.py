@@ -116,13 +116,15 @@ def info_in(folder: Path) -> TfdsInfo | None:
     """Return the metadata that lies in a folder, unless another tool wrote it."""
     if not (path := folder / _INFO).is_file():
         return None
-    with _understanding(path):
+    sure = (folder / _FEATURES).exists()
+    with contextlib.suppress(*[] if sure else [DataError]), _understanding(path):
         info = json.loads(read_text(path))
         return (
             TfdsInfo(folder, info)
             if "name" in info and isinstance(info.get("splits"), list)
             else None
         )
+    return None
 
 
 def _versions(folder: Path) -> list[Path]:
