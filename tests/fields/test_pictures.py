@@ -115,3 +115,42 @@ def test_real_files(name, key):
     for row in fl.open(CORPUS / name, {"data": key, "x": fl.Image(key=key)}):
         assert distance(row["x"], pillow(row["data"])) <= 1
         assert distance(row["x"], decode(row["data"])) == 0
+
+
+def test_what_a_field_drops_stays_dropped(tmp_path):
+    row = {
+        "x": encode(SMALL),
+        "f": np.float32([1.7] * 4).tobytes(),
+        "i": np.int32([20_000_001]).tobytes(),
+    }
+    fields = {
+        "x": fl.Image(channels=1),
+        "f": fl.Image(fl.Raw("float32", (2, 2)), dtype="uint8"),
+        "i": fl.Mask(fl.Raw("int32", (1, 1)), dtype="int64"),
+    }
+    row = dataset_of(tmp_path, [row], fields).map(
+        fl.ToRGB(on="x"), fl.Resize((2, 2), dtype="float32", on="f")
+    )[0]
+    assert (row["x"] == row["x"][..., :1]).all()
+    assert (row["f"][0, 0], row["i"][0, 0]) == (2, 20_000_001)
+
+
+def test_a_format_for_all_steps_or_for_each():
+    frames = [SMALL.tobytes(), encode(SMALL)]
+    records = [example(x=frames[1:] * 2, f=b"png"), example(x=frames, f=[b"raw", b"png"])]
+    clips = fl.parse(records, {"x": fl.Steps(fl.Image(format_key="f", shape=SMALL.shape))})["x"]
+    assert distance(clips.values, np.stack([SMALL] * 4)) == 0
+
+
+def test_pictures_of_several_sizes_in_a_row_go_by_their_own(tmp_path):
+    wide, tall = scenery(20, 40), scenery(40, 20)
+    row = {"x": [encode(wide), encode(tall)], "a": encode(wide), "b": encode(tall)}
+    dataset = dataset_of(
+        tmp_path, [row], {"x": fl.Steps(fl.Image()), "a": fl.Image(), "b": fl.Image()}
+    )
+    assert [frame.shape[:2] for frame in dataset.map(fl.Resize(10, on="x"))[0]["x"]] == [
+        (10, 20),
+        (20, 10),
+    ]
+    row = dataset.map(fl.CenterCrop(10, on="x"), fl.CenterCrop(10, on=["a", "b"]))[0]
+    assert distance(row["x"][1], tall[15:25, 5:15]) == distance(row["b"], tall[15:25, 5:15]) == 0

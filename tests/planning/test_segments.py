@@ -195,3 +195,13 @@ def test_a_record_for_each_step(tmp_path, by):
     assert dataset[2]["id"].tolist() == [2]
     loader = fl.Loader(dataset, 3, batching=fl.Segments(8), shuffle=True)
     check_epoch([batch | {"id": batch["id"][:, 0]} for batch in loader], lengths, 8)
+
+
+def test_a_function_that_looks_across_rows_gives_the_same_batches_on_any_path():
+    dataset = in_memory([3, 5, 2] * 60).map(
+        lambda batch: batch | {"id": batch["id"] - batch["id"].mean()}
+    )
+    loader = fl.Loader(dataset, 2, batching=fl.Segments(2))
+    assert same_batches(list(loader), map(loader.batch_at, range(len(loader))))
+    with pytest.raises(fl.ArgumentError, match="Give Pad a length"):
+        fl.Loader(dataset.map(fl.Pad(None, on="x")), 2, batching=fl.Segments(2))

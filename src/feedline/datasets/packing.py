@@ -17,7 +17,7 @@ from feedline.core.ragged import RaggedArray, as_bytes, filler, offsets_of, runs
 from feedline.core.request import Request
 from feedline.core.types import Array, Batch, Bytes, Flags, Ints
 from feedline.datasets.scanning import lengths_of
-from feedline.datasets.table import Job, Table, View, decode, digest, need_dict
+from feedline.datasets.table import Job, Table, View, as_one, decode, digest, need_dict
 from feedline.fields.roles import Role
 from feedline.tfrecord.reader import Reader
 
@@ -69,11 +69,12 @@ class Packed(View):
         sizes = np.minimum(self._sizes[pieces] + places, self._length) - places - skips
         layout = np.stack([owners, places + skips, skips, sizes], axis=1)
         keys = mix_all(request.keys[owners] + documents, 0)
-        job = self.table.prepare(Request(documents, keys, [0, len(documents)]), reader)
+        bounds = offsets_of(counts)[request.bounds].tolist()
+        job = self.table.prepare(Request(documents, keys, bounds), reader)
 
         def packed() -> list[Batch]:
             with self.table.locating_errors(documents):
-                (batch,) = job()
+                batch = as_one(job())
                 return [self._pack(batch, self._lengths[documents], layout, len(request))]
 
         return packed

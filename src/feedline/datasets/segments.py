@@ -12,7 +12,7 @@ from feedline.core.padding import gathered, padded
 from feedline.core.ragged import pad_runs
 from feedline.core.request import Request, Times
 from feedline.core.types import Array, Batch, Column, Flags, Ints
-from feedline.datasets.table import Job, Table, View
+from feedline.datasets.table import Job, Table, View, as_one
 from feedline.datasets.timing import timed_columns
 from feedline.tfrecord.reader import Reader
 
@@ -32,7 +32,7 @@ class _Group:
                 self._job = None
                 try:
                     with self._table.locating_errors(self._rows):
-                        (self._result,) = job()
+                        self._result = as_one(job())
                 except Exception as error:
                     self._result = error
         if isinstance(self._result, Exception):
@@ -119,7 +119,9 @@ class Segmented(View):
         times = Times(
             self._lengths[rows], {"": np.stack([begins, ends])} if self.cuts_steps else {}
         )
-        return _Group(self.table, Request(rows, keys, [0, len(rows)], times=times), reader)
+        # A function gets each sequence alone, since the groups depend on timing.
+        bounds = list(range(len(rows) + 1)) if self.per_batch else [0, len(rows)]
+        return _Group(self.table, Request(rows, keys, bounds, times=times), reader)
 
     def _assemble(self, shares: list[_Share], rows: int) -> Batch:
         batches = [share.group.batch() for share in shares]

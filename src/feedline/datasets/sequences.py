@@ -12,7 +12,7 @@ from feedline.core.ragged import RaggedArray, offsets_of, runs
 from feedline.core.request import Request, Times
 from feedline.core.types import Batch, Ints
 from feedline.datasets.scanning import column_of
-from feedline.datasets.table import Job, Table, View, digest, need_dict
+from feedline.datasets.table import Job, Table, View, as_one, digest, need_dict
 from feedline.datasets.timing import cut_steps
 from feedline.fields.steps import Steps
 from feedline.tfrecord.reader import Reader
@@ -47,11 +47,11 @@ class Sequences(View):
             times = Times(stops - starts, {name: s - starts for name, s in times.spans.items()})
         rows, offsets = runs(firsts + starts, stops - starts), offsets_of(stops - starts)
         keys = mix_all(np.repeat(request.keys, stops - starts) + rows, 0)
-        job = self.table.prepare(Request(rows, keys, [0, len(rows)]), reader)
+        job = self.table.prepare(Request(rows, keys, offsets[request.bounds].tolist()), reader)
 
         def grouped() -> list[Batch]:
             with self.table.locating_errors(rows):
-                (piece,) = job()
+                piece = as_one(job())
             need_dict(piece, "be grouped into sequences")
             batch = {name: RaggedArray(column, offsets.copy()) for name, column in piece.items()}
             return [

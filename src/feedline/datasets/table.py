@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from feedline.core.batches import cut
+from feedline.core.batches import cut, join, map_columns
 from feedline.core.deferred import resolved
 from feedline.core.errors import ArgumentError, DataError, RowError, renumbering
 from feedline.core.layout import Layout
@@ -35,6 +35,8 @@ class Table(ABC):
     """How many transforms a row has passed, which keeps the next one's draws apart from theirs."""
     parts = 1
     """How many tables a request is shared among."""
+    per_batch = False
+    """Whether something in it looks across the rows of a batch, so that their grouping matters."""
     cuts_steps = False
     """Whether a few steps of a row cost little more than their own bytes."""
 
@@ -93,7 +95,7 @@ class View(Table):
     """A table over one other, which it is like unless it says otherwise."""
 
     def __init__(self, table: Table) -> None:
-        self.table = table
+        self.table, self.per_batch = table, table.per_batch
         self.fields, self.roles, self.known_columns = table.fields, table.roles, table.known_columns
         self.transforms, self.parts, self.cuts_steps = (
             table.transforms,
@@ -143,6 +145,11 @@ def digest(*parts: str | Ints) -> str:
 def batches_of(pieces: list[Batch], request: Request) -> list[Batch]:
     """Return a job's pieces as a piece for each batch."""
     return cut(pieces[0], request.bounds) if len(pieces) == 1 else pieces
+
+
+def as_one(pieces: list[Batch]) -> Batch:
+    """Return a job's pieces as one."""
+    return pieces[0] if len(pieces) == 1 else map_columns(join, *pieces)
 
 
 def change_pieces(

@@ -63,6 +63,7 @@ class Mapped(View):
         self.step, self.transforms = step, table.transforms + 1
         self.known_columns &= not isinstance(step, Function)
         self.cuts_steps &= step.by_step
+        self.per_batch |= step.per_batch
         self._targets: Collection[str] | None = () if self.known_columns else None
         if isinstance(step, Transform) and self.known_columns:
             named = {name for name in step.on or () if name.startswith("_")}
@@ -114,6 +115,7 @@ class Concatenation(Table):
         self.transforms = max(table.transforms for table in tables)
         self.parts = sum(table.parts for table in tables)
         self.known_columns = all(table.known_columns for table in filled)
+        self.per_batch = any(table.per_batch for table in tables)
         self.cuts_steps = all(table.cuts_steps for table in filled)
         known = [table for table in filled if table.known_columns]
         for table in {id(table.roles): table for table in known[1:]}.values():

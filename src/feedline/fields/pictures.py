@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from feedline.core.batches import interleave
 from feedline.core.errors import ArgumentError, RowError, renumbering
 from feedline.core.options import call_text, one_of
 from feedline.core.ragged import RaggedArray
@@ -84,15 +85,27 @@ class Image:
         return (self._data, *filter(None, [self._format]), *sizes)
 
     def build(self, parsed: Columns) -> Column:
+        raw = None if self.pixels else self._raw_rows(parsed)
+        if raw is None or raw.all():
+            return self._build(parsed, raw is not None)
+        shares = []
+        for is_raw in False, True:
+            with renumbering(rows := np.flatnonzero(raw == is_raw)):
+                shares.append((self._build(parsed.select(rows), is_raw), rows))
+        return interleave(shares)
+
+    def _build(self, parsed: Columns, raw: bool) -> Column:
         key = repr(parsed.key(self.needs()[0]))
-        pictures = (self._from_field if self.pixels else self._from_bytes)(parsed, key)
+        read = self._from_field if self.pixels else self._from_raw if raw else self._from_encoded
+        pictures = read(parsed, key)
         if self.shape:
             self._check_shape(pictures, self.shape, parsed, key)
         if self.animated:
             return self._frames(pictures, key)
-        return pictures.convert(
-            channels=pictures.channels, dtype=self.dtype or pictures.dtype, fast=self._fast
-        )
+        dtype = self.dtype or pictures.dtype
+        converted = pictures.convert(channels=pictures.channels, dtype=dtype, fast=self._fast)
+        lossy = pictures.dtype and dtype and not np.can_cast(pictures.dtype, dtype)
+        return converted.settled() if lossy else converted
 
     @property
     def _fast(self) -> bool:
@@ -144,33 +157,32 @@ class Image:
                 arrays.append(field.build(inner.select(row))[0])
         return Pictures.of(arrays, key, mask=self._mask)
 
-    def _from_bytes(self, parsed: Columns, key: str) -> Pictures:
-        spans, raw = one_value(parsed, self._data), self._raw_rows(parsed)
-        sizes = self.shape.sizes if self.shape else ()
-        channels = self.channels
+    def _from_raw(self, parsed: Columns, key: str) -> Pictures:
+        if not self.shape:
+            raise RowError(0, f"key {key} holds raw pixels. Give its field a shape.")
+        dtype, spans = self.dtype or np.dtype(np.uint8), one_value(parsed, self._data)
+        pixels, flat = _raw_pixels(spans, self.shape, dtype, parsed, key)
+        channels = math.prod(self.shape.static[2:]) if self.shape.static else 0
+        return Pictures.stored(
+            pixels, key, size=self._size, channels=channels, flat=flat, mask=self._mask
+        )
+
+    def _from_encoded(self, parsed: Columns, key: str) -> Pictures:
+        sizes, channels = self.shape.sizes if self.shape else (), self.channels
         if channels is None:
             declared = sizes[2] if len(sizes) == 3 else None
             channels = declared if declared in (1, 2, 3, 4) else 1 if self._mask else 3
-        assert channels is not None
-        flat = len(sizes) == 2 and channels == 1
-        if raw is None:
-            pixels = self._headers(spans, key)
-        else:
-            pixels = Pixels(np.empty(parsed.rows, PICTURE), spans.owner)
-            with renumbering(rows := np.flatnonzero(~raw)):
-                pixels.table[rows] = self._headers(spans[rows], key).table
-            with renumbering(rows := np.flatnonzero(raw)):
-                if not self.shape:
-                    raise RowError(0, f"key {key} holds raw pixels. Give its field a shape.")
-                dtype = self.dtype or np.dtype(np.uint8)
-                found, flat = _raw_pixels(spans[rows], self.shape, dtype, parsed.select(rows), key)
-                pixels.table[rows] = found.table
-            if len(rows) == parsed.rows:  # Raw pixels keep their channels.
-                channels = 0
-        size = self.shape.static[:2] if self.shape and self.shape.static else None
-        return Pictures.stored(
-            pixels, key, size=size, channels=channels, flat=flat, mask=self._mask
+        pixels, flat = (
+            self._headers(one_value(parsed, self._data), key),
+            len(sizes) == 2 and channels == 1,
         )
+        return Pictures.stored(
+            pixels, key, size=self._size, channels=channels, flat=flat, mask=self._mask
+        )
+
+    @property
+    def _size(self) -> tuple[int, ...] | None:
+        return self.shape.static[:2] if self.shape and self.shape.static else None
 
     def _headers(self, spans: Spans, key: str) -> Pixels:
         small = self.dtype is not None and self.dtype.itemsize == 1

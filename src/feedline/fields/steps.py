@@ -9,7 +9,7 @@ import numpy as np
 from feedline.core.deferred import Deferred, resolved
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.options import call_text, one_of
-from feedline.core.ragged import RaggedArray, as_steps_of_rows, offsets_of, runs
+from feedline.core.ragged import RaggedArray, as_steps_of_rows, offsets_of, owners_of, runs
 from feedline.core.types import Column, Ints
 from feedline.fields.base import Columns, Field, KeySpec, check_field
 from feedline.fields.roles import Role, parts_of
@@ -100,9 +100,14 @@ class Steps:
         if lists.most >= 0:
             _check_lengths(lists, lengths, parsed.key(spec), parsed.name)
             return lists
-        if spec.count and np.array_equal(plain.counts, lengths * spec.count):
-            return _in_turn(plain, spec, parsed.key(spec))
-        return Stored.of(plain[np.repeat(np.arange(len(lengths)), lengths)], lengths)
+        rows = owners_of(offsets := offsets_of(lengths))
+        in_turn = (plain.counts == lengths * (spec.count or -1))[rows]
+        starts = plain.offsets()[rows] + in_turn * (np.arange(len(rows)) - offsets[rows]) * (
+            spec.count or 0
+        )
+        counts = np.where(in_turn, spec.count or 0, plain.counts[rows])
+        values = None if plain.values is None else plain.values[runs(starts, counts.clip(0))]
+        return Stored.of(Stored.of(values, counts), lengths)
 
     def _lengths(self, parsed: Columns, timed: dict[KeySpec, Stored]) -> Ints:
         """Return the steps in each row, on which the keys that it has must agree."""

@@ -99,11 +99,17 @@ class Pictures(Deferred):
     def convert(self, **changes: Any) -> Self:
         """Change the `channels` or the `dtype`, or allow `fast` decoding."""
         base, render, axes = self._last_render()
+        if render.channels not in (0, changes.get("channels", render.channels)):  # Some are lost.
+            return self.settled().convert(**changes)
         render = replace(render, **changes)
         channels = render.channels or self.channels
         return base.then(
             render, axes, channels=channels, dtype=render.dtype, flat=self.flat and channels <= 1
         )
+
+    def settled(self) -> Self:
+        """Keep later changes from merging with the earlier ones."""
+        return self.then(_unchanged)
 
     def workable(self) -> Self:
         """Return the pictures in a type that kernels compute with."""
@@ -188,6 +194,10 @@ def naming(key: str) -> Iterator[None]:
         yield
     except RowError as error:
         raise RowError(error.row, f"key {key} {error.problem}") from None
+
+
+def _unchanged(pixels: Pixels, _: Array) -> Pixels:
+    return pixels
 
 
 @dataclass(frozen=True)

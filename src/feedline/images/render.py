@@ -29,6 +29,7 @@ from feedline.images.pixels import (
     UINT8,
     UINT16,
     Pixels,
+    dtype_of,
     type_of,
 )
 from feedline.images.portable import decode_frames
@@ -56,11 +57,18 @@ class Render:
         codecs = _codecs() if encoded else NO_CODECS
         if type_ in (0, *KERNEL_TYPES) or (only_moved and self._nearest):
             return self._draw(pixels, geometry, Pixels.allocate(shapes), codecs)
-        floats = self._draw(pixels, geometry, Pixels.allocate(shapes, FLOAT32), codecs)
-        result, values = Pixels.allocate(shapes), floats.owner.view(np.float32)
+        types = np.unique(pixels.table["type"])
+        exact = (
+            self._nearest
+            and len(types) == 1
+            and (shapes["channels"] == pixels.table["channels"]).all()
+        )
+        work = int(types[0]) if exact else FLOAT32
+        drawn = self._draw(pixels, geometry, Pixels.allocate(shapes, work), codecs)
+        result, values = Pixels.allocate(shapes), drawn.owner.view(dtype_of(work))
         assert self.dtype
         with np.errstate(invalid="ignore", over="ignore"):  # Blank pictures hold anything.
-            if self.dtype.kind != "f":
+            if self.dtype.kind != "f" and values.dtype.kind == "f":
                 limits = np.iinfo("u1" if self.dtype.kind == "b" else self.dtype)
                 values = np.floor(values + 0.5).clip(limits.min, limits.max)
             result.owner.view(self.dtype)[:] = values

@@ -7,7 +7,8 @@ from feedline.core.options import GIB, byte_size, format_size, one_of, whole_num
 from feedline.datasets.mixture import mixture_in
 from feedline.datasets.scanning import lengths_of, steps_of
 from feedline.datasets.segments import Segmented
-from feedline.datasets.table import Table
+from feedline.datasets.table import Table, View
+from feedline.datasets.views import Mapped
 from feedline.loader.state import State
 from feedline.planning.buckets import BucketOrder, Buckets
 from feedline.planning.mixing import MixedOrder
@@ -15,6 +16,7 @@ from feedline.planning.order import BlockOrder, Order, Shuffle, seed_key
 from feedline.planning.plan import Batching, Plan, RowPlan
 from feedline.planning.segments import Schedule, SegmentPlan, Segments
 from feedline.storage.cache import cache_limit
+from feedline.transforms.pad import Pad
 
 _COMPRESSED_GROUP = 16 * GIB
 
@@ -46,6 +48,11 @@ class Planner:
                 "Segments needs the same sequences in every epoch, and a mixture's change. Use "
                 "concat, or mixture[:] to keep the rows of its first epoch."
             )
+        top = table
+        while self.segments and isinstance(top, View):
+            if isinstance(top, Mapped) and isinstance(top.step, Pad) and top.step.length is None:
+                raise ArgumentError("Segments gives one shape throughout. Give Pad a length.")
+            top = top.table
         self.table = table.by_steps() if self.segments else table
         sources = self._mixture.sources if self._mixture else [self.table]
         self._layouts = [source.layout() for source in sources]

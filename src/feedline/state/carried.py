@@ -41,6 +41,8 @@ class CarriedState:
         """Return each state as `[B, ...]`: what was saved, or the initial value at a start."""
         sequences, offsets = _marks(batch)
         fresh = (offsets == 0) | (sequences < 0)
+        if fresh.all():  # Another loader may have begun.
+            self._stride = 0
         return {name: self._read(name, sequences, offsets, fresh, batch) for name in self._initial}
 
     def save(self, batch: Batch, /, **values: Any) -> None:
@@ -70,7 +72,7 @@ class CarriedState:
             }
             for name, s in self._saved.items()
         }
-        return {"version": VERSION, "states": states}
+        return {"version": VERSION, "states": states, "stride": self._stride}
 
     def load_state_dict(self, *states_of_all_ranks: Mapping[str, Any]) -> None:
         """Take the `state_dict` of every rank that there was. Each row will find its own."""
@@ -96,7 +98,7 @@ class CarriedState:
             loaded[name] = _Saved(
                 sequences, offsets, frameworks.joined([p["value"] for p in parts], initial)
             )
-        self._saved, self._stride = loaded, 0
+        self._saved, self._stride = loaded, states_of_all_ranks[0].get("stride", 0)
 
     def _read(self, name: str, sequences: Ints, offsets: Ints, fresh: Array, batch: Batch) -> Any:
         initial, saved = self._initial[name], self._saved.get(name)

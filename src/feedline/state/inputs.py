@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.core.errors import ArgumentError, DataError
 from feedline.core.padding import padded
+from feedline.core.ragged import RaggedArray
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Column
 from feedline.planning.lanes import segment_counts
@@ -34,7 +35,8 @@ def admit(given: Any, number: int, num_unroll: int, pad: bool) -> Input:
     if (
         not isinstance(given, Mapping)
         or not isinstance(given.get("key"), str | bytes)
-        or not given.get("sequences")
+        or not isinstance(given.get("sequences"), Mapping)
+        or not given["sequences"]
     ):
         raise ArgumentError(
             f'Input {number} must be a dict with a string "key" and a dict of "sequences", and '
@@ -43,7 +45,8 @@ def admit(given: Any, number: int, num_unroll: int, pad: bool) -> Input:
     key = given["key"].encode() if isinstance(given["key"], str) else bytes(given["key"])
     place = f"input {number} with the key {key!r:.200}"
     sequences, context = (
-        _columns(given.get(part) or {}, place) for part in ("sequences", "context")
+        _columns({} if given.get(part) is None else given[part], place)
+        for part in ("sequences", "context")
     )
     steps = _steps(sequences, place)
     if not pad and steps % num_unroll:
@@ -98,6 +101,9 @@ def _columns(given: Any, place: str) -> dict[str, Column]:
 
 
 def _column(value: Any, place: str) -> Column:
+    if isinstance(value, RaggedArray) and isinstance(value.values, np.ndarray):
+        real = RaggedArray(np.ones(value.values.shape, bool), value.offsets).to_dense()
+        return SparseArray(np.argwhere(real), value.values.reshape(-1), real.shape)
     if hasattr(value, "dense_shape"):
         shape = tuple(map(int, value.dense_shape))
         indices = np.asarray(value.indices, np.int64).reshape(-1, len(shape))

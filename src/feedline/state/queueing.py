@@ -63,7 +63,16 @@ class SequenceBatch:
             raise ArgumentError(f"The state {name!r} is {ours}, not {theirs}. Cast it to save it.")
         if not self._current:
             raise ArgumentError(f"Save the state {name!r} before you ask for the next batch.")
-        self._carried.save(self._marks, **{name: value if theirs else np.array(value, ours)})
+        if not theirs:
+            given = np.array(value)
+            if not np.can_cast(
+                given.dtype, ours, "same_kind" if given.dtype.kind in "biuf" else "safe"
+            ):
+                raise ArgumentError(
+                    f"The state {name!r} is {ours}, which cannot hold {value!r:.80}."
+                )
+            value = given.astype(ours)
+        self._carried.save(self._marks, **{name: value})
 
 
 def batch_sequences_with_states(
@@ -92,6 +101,8 @@ def batch_sequences_with_states(
         isinstance(n, str) and ":" not in n for n in initial_states
     ):
         raise ArgumentError("initial_states must be a dict whose names have no colon.")
+    if not isinstance(inputs, Iterable):
+        raise ArgumentError(f"inputs must be an iterable of dicts, not {inputs!r:.80}.")
     carried, arrivals = CarriedState(**initial_states), enumerate(inputs)
 
     def batches() -> Iterator[SequenceBatch]:

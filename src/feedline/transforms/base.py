@@ -58,7 +58,11 @@ class Transform(Step):
         present = {name: roles.get(name) or Role(field=name) for name in columns}
         if self.on is None:
             fields = self.default_fields(present)
-            return {name: role for name, role in present.items() if role.field in fields}
+            return {
+                name: role
+                for name, role in present.items()
+                if role.field in fields and (self.whole_fields or role.kind in self.default_kinds)
+            }
         targets: dict[str, Role] = {}
         for wanted in self.on:
             field = present[wanted].field if wanted in present and self.whole_fields else wanted

@@ -29,6 +29,9 @@ class Draws:
     def __len__(self) -> int:
         return len(self._keys)
 
+    def __getitem__(self, rows: Ints) -> "Draws":
+        return Draws(self._keys[rows], self._salt)
+
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, shape: Shape = ()) -> Array:
         """Return floats from `low` up to, but not including, `high`."""
         unit = (self._words(shape, low, high) >> 11) * 2.0**-53

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from feedline.core.errors import RowError
 from feedline.core.kernel import brief_kernel
 from feedline.core.options import one_of
+from feedline.core.ragged import as_steps_of_rows, owners_of
 from feedline.core.types import Batch, Flags, Ints
 from feedline.fields.dtypes import declared_dtype
 from feedline.images.geometry import MODES
@@ -30,9 +31,25 @@ class Geometric(Transform):
 
     default_kinds = ("image", "mask", "boxes", "keypoints")
     whole_fields = True
+    by_own_size = False
+    """Whether each image goes by its own size, and not by a window on the first."""
 
     def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        images = [
+            n for n, r in targets.items() if r.kind in ("image", "other") and not r.per_object
+        ]
+        if self.by_own_size and len(images) > 1:
+            others = {name: targets[name] for name in images[1:]}
+            first = {name: role for name, role in targets.items() if name not in others}
+            return self.changes(batch, first, draws) | self.changes(batch, others, draws)
         scene = Scene(batch, targets, len(draws))
+        if self.by_step and (frames := scene.unequal_frames()) is not None:
+            # Each frame stands alone, with its row's draw.
+            steps = {name: column.values for name, column in scene.columns.items()}
+            roles = {name: replace(role, timed=False) for name, role in targets.items()}
+            with as_steps_of_rows(frames):
+                moved = self.changes(steps, roles, draws[owners_of(frames)])
+            return {name: scene.columns[name].with_values(moved[name]) for name in moved}
         self.move(scene, draws)
         return scene.columns
 
@@ -49,6 +66,8 @@ class Resize(Geometric):
             `"align_corners"` are TensorFlow's. Masks always take the nearest pixel.
         dtype: The type of the result, which is otherwise kept. Masks always keep theirs.
     """
+
+    by_own_size = True
 
     def __init__(
         self, size: Size, *, mode: str = "antialias", dtype: DTypeLike | None = None, on: On = None
@@ -108,6 +127,8 @@ class RandomResizedCrop(Geometric):
 
 class CenterCrop(Geometric):
     """Keeps `(height, width)` in the middle. A smaller picture is an error."""
+
+    by_own_size = True
 
     def __init__(self, size: Size, *, on: On = None) -> None:
         super().__init__(on)

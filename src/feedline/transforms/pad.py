@@ -78,8 +78,11 @@ class Pad(Transform):
         outer, rows = Items(None, levels[:depth]), levels[depth]
         offsets, longest = rows.measured()
         length = longest if self.length is None else self.length
-        # One fill serves all the columns of a field, and bytes have their own.
-        text = per_object and getattr(levels[-1].values, "dtype", None) == "O"
+        # One fill serves all the columns of a field, but bytes and masks get zeros.
+        items = Items.of(column).values
+        text = per_object and (
+            getattr(items, "mask", False) or getattr(items, "dtype", None) == "O"
+        )
         with outer.locating_errors():
             if longest > length and self.overflow == "raise":
                 raise RowError(

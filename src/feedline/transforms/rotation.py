@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.core import memory
+from feedline.core.errors import ArgumentError
 from feedline.core.kernel import helper, kernel
 from feedline.core.native import array_at, copy_bytes
 from feedline.core.ragged import as_bytes, filler
@@ -46,6 +47,8 @@ class RandomRotate(Geometric):
         angles = np.radians(draws.uniform(*self.degrees))
 
         def change(pictures: Pictures, items: Items) -> Pictures:
+            if pictures.mask and pictures.channels > 1 and self._fills[1]:
+                raise ArgumentError("mask_fill is one class. Put RandomRotate before OneHot.")
             stage, own = _Rotate(self._fills[pictures.mask], pictures.mask), items.spread(angles)
             return pictures.then(stage, own) if pictures.mask else pictures.computed(stage, own)
 

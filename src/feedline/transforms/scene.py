@@ -47,6 +47,23 @@ class Scene:
             raise RowError(sizes.min(axis=1).argmin(), f"{name!r} has no pixels. Leave it out.")
         return sizes  # type: ignore[no-any-return]
 
+    def unequal_frames(self) -> Ints | None:
+        """Return the offsets of the steps, if all columns share them and a row's frames differ."""
+        columns = list(self.columns.values())
+        if not self._pictures or not all(isinstance(column, RaggedArray) for column in columns):
+            return None
+        name = self._pictures[0]
+        if not self._roles[name].timed or any(
+            len(c.values) != len(columns[0].values) for c in columns
+        ):
+            return None
+        items = picture_items(self.columns[name], name, self._roles[name])
+        self.columns[name] = items.rebuilt(items.values)
+        if items.values.size or len(items.levels) > 1:
+            return None
+        sizes, offsets = items.values.sizes, items.levels[0].offsets
+        return offsets if (sizes != sizes[items.spread(offsets[:-1])]).any() else None
+
     def first_boxes(self) -> RaggedArray:
         """Return each row's boxes, or for a clip those of its first frame."""
         for name, role in self._roles.items():
