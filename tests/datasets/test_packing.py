@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -78,3 +80,24 @@ def test_what_cannot_be_packed(tmp_path):
     }
     with pytest.raises(fl.DataError, match="'b' has 1 tokens"):
         one_batch(fl.from_arrays(uneven).pack(8))
+
+
+def test_long_documents_are_not_decoded_for_each_row(tmp_path):
+    dataset, tokens = documents(tmp_path / "a", [400_000] * 6)
+    tracemalloc.start()
+    try:
+        rows = [batch["tokens"] for batch in fl.Loader(dataset.pack(500), 256, shuffle=True)]
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(np.sort(np.concatenate(rows), axis=None), tokens.values)
+
+
+def test_a_packed_mixture_keeps_its_sources_and_checks_its_ends(tmp_path):
+    dataset, _ = documents(tmp_path / "a", [4] * 40)
+    mixture = fl.mix([dataset[:20], dataset[20:]], [1, 1])
+    for packed in mixture.pack(4), mixture[:].pack(4):
+        batch = one_batch(packed)
+        assert np.array_equal(batch["_source"], batch["tokens"][:, 0] > 80)
+    with pytest.raises(fl.ArgumentError, match="end must be"):
+        dataset.pack(8, end={"typo": 9})

@@ -9,6 +9,7 @@ import pytest
 
 import feedline as fl
 from tests.support.corpus import CORPUS, needs_corpus
+from tests.support.episodes import write_episodes
 from tests.support.messages import decoded
 from tests.support.pictures import distance, one_batch, pillow
 from tests.support.records import framed, unframed
@@ -196,3 +197,18 @@ def test_windows_of_real_episodes_equal_a_plain_reference():
     assert sorted((a.tobytes(), b.tobytes()) for a, b in ours) == sorted(
         (a.tobytes(), b.tobytes()) for a, b in expected
     )
+
+
+def test_a_wrong_shape_of_a_step_is_noticed(tmp_path):
+    write_episodes(tmp_path)
+    (path := tmp_path / "1.0.0/features.json").write_text(path.read_text().replace("[7]", "[14]"))
+    with pytest.raises(fl.DataError, match="'steps/action' has 10 steps"):
+        fl.open(tmp_path)[0]
+
+
+def test_a_filter_on_the_mask_of_a_sum_of_slices(tmp_path):
+    write_episodes(tmp_path)
+    windows = fl.open(tmp_path, {"a": "steps/action"}, split="train[:1]+train[2:3]").windows(
+        {"a": range(3)}
+    )
+    assert len(windows.filter(lambda columns: columns["_mask/a"].all(1), "_mask/a")) == 18 + 26

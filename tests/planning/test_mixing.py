@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
@@ -26,6 +26,7 @@ def pairs(batch):
 )
 def test_proportions_hold_and_each_source_runs_through_its_own_epochs(sources, size, shuffle):
     lengths, weights = zip(*sources, strict=True)
+    assume(size * min(weights) >= sum(weights))
     loader = fl.Loader(fl.mix(counting(*lengths), weights, size=size), 7, shuffle=shuffle)
     epochs = [[pair for batch in loader for pair in pairs(batch)] for _ in range(3)]
     for source, (length, weight) in enumerate(sources):
@@ -94,9 +95,9 @@ def test_views_of_a_mixture():
     assert np.bincount(steps.column("_source")).tolist() == [12, 4]
 
 
-@pytest.mark.parametrize("weights", [[1, -1], [0, 0], [1], [1, float("nan")], 1])
+@pytest.mark.parametrize("weights", [[1, -1], [0, 0], [1], [1, float("nan")], 1, [99, 1]])
 def test_bad_weights(weights):
-    with pytest.raises(fl.ArgumentError, match="weight for each"):
+    with pytest.raises(fl.ArgumentError, match=r"weight for each|would get none"):
         fl.mix(counting(1, 1), weights)
 
 

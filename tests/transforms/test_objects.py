@@ -131,7 +131,7 @@ def test_padded_objects(scenes):
     assert batch["_mask/things"].sum(1).tolist() == [0, 1, 2, 3]
     assert batch["things/name"][1].tolist() == [b"thing 1", b"", b""]
     assert batch["things/shape"].shape == (4, 3, 6, 8, 1)
-    assert batch["things/shape"].min(axis=(2, 3, 4)).tolist() == (~batch["_mask/things"]).tolist()
+    assert batch["things/shape"].max(axis=(2, 3, 4)).tolist() == batch["_mask/things"].tolist()
     with pytest.raises(fl.DataError, match=r"record 4 .*4 items, more than Pad\(3\)"):
         one_batch(scenes.map(fl.Pad(3)))
     assert one_batch(scenes.map(fl.Pad(1, overflow="truncate")))["things/bbox"].shape == (40, 1, 4)

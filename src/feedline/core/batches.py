@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from feedline.core.deferred import Deferred, resolved
-from feedline.core.errors import DataError, renumbering
+from feedline.core.errors import DataError, UnlikeError, renumbering
 from feedline.core.ragged import RaggedArray, offsets_of, take
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Batch, Column, Ints
-
-
-class _UnlikeError(DataError):
-    """The parts of one column differ in kind."""
 
 
 def map_columns(function: Callable[..., Column], batch: Batch, *others: Batch) -> Batch:
@@ -31,7 +27,7 @@ def map_columns(function: Callable[..., Column], batch: Batch, *others: Batch) -
         for name, column in batch.items():
             try:
                 mapped[name] = map_columns(function, column, *(other[name] for other in others))
-            except _UnlikeError as error:
+            except UnlikeError as error:
                 raise DataError(f"The field {name!r} is {error}") from None
         return mapped
     if isinstance(batch, tuple):
@@ -78,7 +74,7 @@ def join(*columns: Column) -> Column:
     if any(isinstance(column, list) for column in columns):
         return [row for column in columns for row in column]
     if len(kinds := {describe(column) for column in columns}) > 1:
-        raise _UnlikeError(f"both {' and '.join(sorted(kinds))}. Declare it alike throughout.")
+        raise UnlikeError(f"both {' and '.join(sorted(kinds))}. Declare it alike throughout.")
     if isinstance(first, RaggedArray):
         lengths = np.concatenate([column.lengths for column in columns])
         width = first.width if all(column.width == first.width for column in columns) else None

@@ -35,7 +35,8 @@ class Blend:
 
 def shares(weights: list[float], size: int) -> Ints:
     """Return whole numbers that add up to `size`, as near to the proportions as can be."""
-    exact = np.array(weights) / sum(weights) * size
+    scaled = np.array(weights) / max(weights)
+    exact = scaled / scaled.sum() * size
     counts: Ints = np.floor(exact).astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: size - counts.sum()]] += 1
     return counts

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+from feedline.core.errors import DataError, UnlikeError
 from feedline.core.ragged import RaggedArray, as_steps_of_rows
 from feedline.core.types import Batch, Column, Flags, Ints
 
@@ -43,9 +44,14 @@ def resolved(item: Batch) -> Batch:
     """Return a column, or a dict of columns, with all deferred work done."""
     if isinstance(item, dict):
         if any(map(is_deferred, item.values())):
-            return {name: resolved(column) for name, column in item.items()}
+            item = dict(item)
+            for name, column in item.items():
+                try:
+                    item[name] = resolved(column)
+                except UnlikeError as error:
+                    raise DataError(f"The field {name!r} is {error}") from None
     elif isinstance(item, RaggedArray) and is_deferred(item):
-        with as_steps_of_rows(item.offsets):
+        with as_steps_of_rows(item.offsets, "step" if item.width is None else "entry"):
             return item.with_values(resolved(item.values))
     return item.resolve() if isinstance(item, Deferred) else item
 

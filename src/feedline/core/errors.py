@@ -39,6 +39,10 @@ class MissingFileError(StorageError, ArgumentError, FileNotFoundError):
     """A path or pattern names no file."""
 
 
+class UnlikeError(DataError):
+    """The parts of one column differ in kind. The code that knows its name adds that."""
+
+
 class RowError(DataError):
     """One row of a batch is bad. The code that knows where the row is stored adds its place."""
 

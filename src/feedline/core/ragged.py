@@ -164,13 +164,13 @@ def owner_of(item: int, offsets: Ints) -> int:
 
 
 @contextlib.contextmanager
-def as_steps_of_rows(offsets: Ints) -> Iterator[None]:
+def as_steps_of_rows(offsets: Ints, word: str = "step") -> Iterator[None]:
     """Turn an error in an item of ragged rows into an error in its row."""
     try:
         yield
     except RowError as error:
         row = owner_of(error.row, offsets)
-        raise RowError(row, f"in step {error.row - offsets[row]}, {error.problem}") from None
+        raise RowError(row, f"in {word} {error.row - offsets[row]}, {error.problem}") from None
 
 
 def take(column: Any, rows: Ints) -> Any:

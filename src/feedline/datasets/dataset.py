@@ -16,7 +16,7 @@ from feedline.core.ragged import row_number
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.arrays import ArrayTable
-from feedline.datasets.mixture import for_each_source, mixture_of, settled
+from feedline.datasets.mixture import for_each_source, mixture_in, mixture_of, settled
 from feedline.datasets.packing import Packed
 from feedline.datasets.scanning import column_of
 from feedline.datasets.sequences import sequences_of
@@ -127,7 +127,14 @@ class Dataset:
 
         They are taken over all rows and ragged steps, and keep the other axes.
         """
-        table, key = self._settled, ("statistics", name, *quantiles)
+        if mixture_in(table := self._table):
+            raise ArgumentError("A mixture's rows change by epoch. Take each source's statistics.")
+        quantiles = np.atleast_1d(np.asarray(quantiles)).tolist()
+        if not all(
+            isinstance(quantile, int | float) and 0 <= quantile <= 1 for quantile in quantiles
+        ):
+            raise ArgumentError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
+        key = "statistics", str(name), *quantiles
         if key not in table.memo:
             table.memo[key] = statistics_of(column_of(table, name), name, quantiles)
         return copy.deepcopy(table.memo[key])  # type: ignore[no-any-return]
@@ -140,7 +147,9 @@ class Dataset:
         `predicate` takes a dict of the named columns for all the rows, and returns a boolean for
         each row.
         """
-        listed = [names] if isinstance(names, str) else list(names)
+        listed = list(names) if isinstance(names, list | tuple) else [names]
+        if not callable(predicate):
+            raise ArgumentError("filter takes a function first, and then the names of its columns.")
 
         def filtered(table: Table) -> Table:
             kept = np.asarray(predicate({name: Dataset(table).column(name) for name in listed}))

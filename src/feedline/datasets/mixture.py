@@ -33,6 +33,11 @@ class Mixture(View):
         self.sources, self.weights, self.size = list(sources), list(weights), size
         self.blend = Blend(shares(self.weights, len(self.table) if size is None else size))
         for number, (source, weight) in enumerate(zip(sources, weights, strict=True)):
+            if weight and len(source) and not self.blend.counts[number]:
+                raise ArgumentError(
+                    f"In {len(self)} rows an epoch, dataset {number} of the mixture would get "
+                    f"none. Raise the size or its weight."
+                )
             if weight and not len(source):
                 raise ArgumentError(f"Dataset {number} of the mixture has no rows. Leave it out.")
 
@@ -116,8 +121,13 @@ def for_each_source(table: Table, view: Callable[[Table], Table]) -> Table:
     """Return a view of `table`, or of a mixture the same mixture of such views of its sources."""
     if not (mixture := mixture_in(table)):
         return view(table)
-    sources = [view(_with_steps_of(table, source)) for source in mixture.sources]
-    return Mixture(sources, mixture.weights, mixture.size)
+    sources, weights = [], [weight for weight in mixture.weights if weight]
+    for number in np.flatnonzero(mixture.weights):
+        try:
+            sources.append(view(_with_steps_of(table, mixture.sources[number])))
+        except ArgumentError as error:
+            raise ArgumentError(f"In dataset {number} of the mixture: {error}") from None
+    return Mixture(sources, weights, mixture.size)
 
 
 def _with_steps_of(top: Table, bottom: Table) -> Table:

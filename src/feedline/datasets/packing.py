@@ -1,6 +1,8 @@
 """The view that packs documents of tokens into rows of one length."""
 
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,11 @@ from feedline.core.ragged import RaggedArray, as_bytes, filler, offsets_of, runs
 from feedline.core.request import Request
 from feedline.core.types import Array, Batch, Bytes, Flags, Ints
 from feedline.datasets.scanning import lengths_of
-from feedline.datasets.table import Job, Table, View, as_one, decode, digest, need_dict
+from feedline.datasets.table import Job, Table, View, decode, digest, need_dict
 from feedline.fields.roles import Role
 from feedline.tfrecord.reader import Reader
 
+_AT_ONCE = 1 << 20  # Tokens of documents that are decoded together.
 _GROUP_ROWS = 64  # Whole documents are fitted among about so many rows, which are read together.
 
 
@@ -29,8 +32,14 @@ class Packed(View):
 
     def __init__(self, table: Table, length: int, end: Any, split: bool) -> None:
         super().__init__(table)
-        self._length, self._end = whole_number("length", length, least=1, most=1 << 31), end
+        self._length = whole_number("length", length, least=1, most=1 << 31)
         self._names = _ragged_columns(table)
+        ends = end if isinstance(end, Mapping) else dict.fromkeys(self._names, end or 0)
+        if ends.keys() - self._names or not all(isinstance(e, Real) for e in ends.values()):
+            raise ArgumentError(
+                f"end must be a number, or one for each of {self._names}, not {end!r}."
+            )
+        self._ends = dict.fromkeys(self._names, 0) | dict(ends)
         self._lengths = lengths_of(table, self._names[0])
         sizes = self._lengths + (end is not None)
         self.roles = {name: Role(field=name) for name in self._names}
@@ -64,20 +73,29 @@ class Packed(View):
         counts = np.searchsorted(self._places, lows + self._length) - firsts
         pieces, owners = runs(firsts, counts), np.repeat(np.arange(len(lows)), counts)
         documents, places = self._documents[pieces], self._places[pieces] - lows[owners]
-        # A row of `layout` is: its row, where it starts there and in its document, and its size.
+        # A row of `layout` is a piece: its row, its start there and in its document, and its size.
         skips = (-places).clip(0)
         sizes = np.minimum(self._sizes[pieces] + places, self._length) - places - skips
         layout = np.stack([owners, places + skips, skips, sizes], axis=1)
         keys = mix_all(request.keys[owners] + documents, 0)
-        bounds = offsets_of(counts)[request.bounds].tolist()
-        job = self.table.prepare(Request(documents, keys, bounds), reader)
+        parts = []
+        for own, wanted, members in self._groups(documents, offsets_of(counts)[request.bounds]):
+            inner = Request(documents[wanted], keys[wanted], [0, len(wanted)])
+            parts.append((inner.rows, self.table.prepare(inner, reader), layout[own], members))
+        return lambda: [self._pack(parts, layout, len(request))]
 
-        def packed() -> list[Batch]:
-            with self.table.locating_errors(documents):
-                batch = as_one(job())
-                return [self._pack(batch, self._lengths[documents], layout, len(request))]
-
-        return packed
+    def _groups(self, documents: Ints, bounds: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
+        """Yield pieces to fill together, those whose documents to decode, and which each needs."""
+        if self.transforms:  # Each piece has draws of its own, and a function sees one batch's.
+            wanted = members = np.arange(len(documents))
+        else:
+            _, wanted, members = np.unique(documents, return_index=True, return_inverse=True)
+        for start, stop in itertools.pairwise(bounds if self.per_batch else [0, len(wanted)]):
+            tokens = offsets_of(self._lengths[documents[wanted[start:stop]]])[:-1]
+            cuts = start + np.flatnonzero(np.diff(tokens // _AT_ONCE, prepend=-1))
+            for first, last in itertools.pairwise([*cuts, stop]):
+                own = np.flatnonzero((members >= first) & (members < last))
+                yield own, wanted[first:last], members[own] - first
 
     def describe(self, row: int) -> str:
         first = np.searchsorted(self._places, row * self._length, "right") - 1
@@ -106,40 +124,46 @@ class Packed(View):
         self._earliest = self._documents[np.searchsorted(groups, groups[order])]
         self._documents, self._sizes = self._documents[order], self._sizes[order]
 
-    def _pack(self, batch: Batch, lengths: Ints, layout: Ints, rows: int) -> Batch:
-        shape, packed = (rows, self._length), {}
-        for name in self._names:
-            column = resolved(batch[name])
-            if len(wrong := np.flatnonzero(column.lengths != lengths)):
-                raise RowError(
-                    wrong[0],
-                    f"{name!r} has {column.lengths[wrong[0]]} tokens, where {lengths[wrong[0]]} "
-                    "were counted. Make all ragged columns equally long, in every epoch.",
-                )
-            values, end = (
-                column.values,
-                self._end.get(name, 0) if isinstance(self._end, Mapping) else self._end,
-            )
-            ending = np.full(values.shape[1:], filler(end or 0, values.dtype))
-            packed[name] = memory.empty((*shape, *values.shape[1:]), values.dtype)
-            _copy(
-                as_bytes(values),
-                column.checked_offsets(),
-                layout,
-                as_bytes(ending),
-                self._length,
-                as_bytes(packed[name]),
-            )
+    def _pack(self, parts: list[tuple[Ints, Job, Ints, Ints]], layout: Ints, rows: int) -> Batch:
+        shape = rows, self._length
+        packed: Batch = {}
+        while parts:
+            documents, job, pieces, members = parts.pop()
+            with self.table.locating_errors(documents):
+                (batch,) = job()
+                columns = {name: self._checked(batch, name, documents) for name in self._names}
+            for name, column in columns.items():
+                item, dtype = column.values.shape[1:], column.values.dtype
+                if name not in packed:
+                    packed[name] = memory.empty((*shape, *item), dtype)
+                    _clear_ends(layout, self._length, as_bytes(packed[name]).reshape(rows, -1))
+                if (packed[name].dtype, packed[name].shape[2:]) != (dtype, item):
+                    raise DataError(f"{name!r} differs in type between rows. Declare it alike.")
+                ending = as_bytes(np.full(item, filler(self._ends[name], dtype)))
+                source = as_bytes(column.values), column.checked_offsets(), members
+                _copy(*source, pieces, ending, self._length, as_bytes(packed[name]))
+            if "_source" in batch:  # That of a row's first document.
+                firsts = pieces[:, 1] == 0
+                packed.setdefault("_source", np.empty(rows, np.int64))[pieces[firsts, 0]] = batch[
+                    "_source"
+                ][members[firsts]]
         marks = (
             memory.empty(shape, np.int32),
             memory.empty(shape, np.int32),
             memory.empty(shape, bool),
         )
         _mark(layout, *marks)
-        packed |= dict(zip(["_segment", "_position", "_mask"], marks, strict=True))
-        if "_source" in batch:
-            packed["_source"] = np.full(rows, batch["_source"][0])
-        return packed
+        return packed | dict(zip(["_segment", "_position", "_mask"], marks, strict=True))
+
+    def _checked(self, batch: Batch, name: str, documents: Ints) -> RaggedArray:
+        column, lengths = resolved(batch[name]), self._lengths[documents]
+        for row in np.flatnonzero(column.lengths != lengths)[:1]:
+            raise RowError(
+                row,
+                f"{name!r} has {column.lengths[row]} tokens, where {lengths[row]} were counted. "
+                "Make all ragged columns equally long, in every epoch.",
+            )
+        return column  # type: ignore[no-any-return]
 
 
 def _ragged_columns(table: Table) -> list[str]:
@@ -175,16 +199,29 @@ def _fit(sizes: Ints, groups: Ints, length: int, filled: Ints, places: Ints) -> 
 
 @kernel
 def _copy(
-    values: Bytes, offsets: Ints, layout: Ints, ending: Bytes, length: int, out: Bytes
+    values: Bytes,
+    offsets: Ints,
+    members: Ints,
+    pieces: Ints,
+    ending: Bytes,
+    length: int,
+    out: Bytes,
 ) -> None:
     item = len(ending)
-    for i in range(len(layout)):
-        row, place, skip, size = layout[i]
-        to, stored = (row * length + place) * item, min(size, offsets[i + 1] - offsets[i] - skip)
-        copy_bytes(out, to, values, (offsets[i] + skip) * item, stored * item)
+    for i in range(len(pieces)):
+        row, place, skip, size = pieces[i]
+        start, to = offsets[members[i]] + skip, (row * length + place) * item
+        stored = min(size, offsets[members[i] + 1] - start)
+        copy_bytes(out, to, values, start * item, stored * item)
         copy_bytes(out, to + stored * item, ending, 0, (size - stored) * item)
+
+
+@kernel
+def _clear_ends(layout: Ints, length: int, out: Array) -> None:
+    for i in range(len(layout)):
+        row, place, _, size = layout[i]
         if i + 1 == len(layout) or layout[i + 1, 0] != row:
-            rest = out[to + size * item : (row + 1) * length * item]
+            rest = out[row, (place + size) * (out.shape[1] // length) :]
             for k in range(len(rest)):
                 rest[k] = 0
 

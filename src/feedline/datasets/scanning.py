@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.batches import join
 from feedline.core.deferred import resolved
 from feedline.core.errors import ArgumentError
 from feedline.core.hashing import keys_of
@@ -19,7 +18,7 @@ from feedline.core.request import Request
 from feedline.core.spans import Spans
 from feedline.core.threads import Tick, thread_map, usable_cores
 from feedline.core.types import Array, Batch, Column, Ints
-from feedline.datasets.table import Table, digest
+from feedline.datasets.table import Table, as_one, digest
 from feedline.datasets.timing import timed_columns
 from feedline.datasets.views import Concatenation, Mapped, Picked, Selection, pick
 from feedline.storage import cache
@@ -33,6 +32,8 @@ _MAPPED_ROWS = 256  # What a transform or function makes of a row may be large.
 
 def column_of(table: Table, name: str) -> Column:
     """Return one column for all the rows."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"Expected the name of one column, not {name!r:.80}.")
     return _cached(
         table, f"values of {name}", [name], lambda batch: resolved(pick(batch, [name])[name])
     )
@@ -98,7 +99,7 @@ def _cached(
     if what not in table.memo:
         narrow = table.only(names) if names else table
         if (recipe := narrow.recipe()) is None:
-            table.memo[what] = _scan(narrow.by_steps(), reduce)
+            table.memo[what] = _scan(narrow.by_steps(), what, reduce)
         else:
             key, folders = (
                 digest(narrow.fingerprint(), recipe, what)[:32],
@@ -108,14 +109,14 @@ def _cached(
                 if (stored := cache.load_entry(folders, f"{key}.{_ENTRY}")) is not None:
                     table.memo[what] = _load(io.BytesIO(stored))
                 else:
-                    table.memo[what] = _scan(narrow.by_steps(), reduce)
+                    table.memo[what] = _scan(narrow.by_steps(), what, reduce)
                     with contextlib.suppress(NotImplementedError):
                         _dump(table.memo[what], buffer := io.BytesIO())
                         cache.save_entry(folders, f"{key}.{_ENTRY}", buffer.getvalue())
     return table.memo[what]
 
 
-def _scan(table: Table, reduce: Callable[[Batch], Column]) -> Column:
+def _scan(table: Table, name: str, reduce: Callable[[Batch], Column]) -> Column:
     if not len(table):
         raise ArgumentError("The dataset has no rows, so there is nothing to compute from.")
     layout, threads = table.layout(), usable_cores()
@@ -135,7 +136,8 @@ def _scan(table: Table, reduce: Callable[[Batch], Column]) -> Column:
             return reduce(piece)
 
     with progress("Reading a column", sum(sizes)) as report:
-        column = join(*thread_map(work, range(len(sizes)), threads, report))
+        parts = [{name: part} for part in thread_map(work, range(len(sizes)), threads, report)]
+    column = as_one(parts)[name]
     return column if layout.order is None else take(column, np.argsort(layout.order))
 
 

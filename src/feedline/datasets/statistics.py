@@ -16,8 +16,6 @@ def statistics_of(column: Column, name: str, quantiles: Sequence[float]) -> dict
         column = column.values
     if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf" or not column.size:
         raise ArgumentError(f"{name!r} holds no array of numbers, so it has no statistics.")
-    if not all(0 <= quantile <= 1 for quantile in quantiles):
-        raise ArgumentError(f"quantiles must lie from 0 to 1, not {quantiles!r}.")
     # An entry at a time, so that float64 never takes a multiple of the whole column.
     entries = (entry.astype(np.float64) for entry in column.reshape(len(column), -1).T)
     figures = [[e.mean(), e.std(), e.min(), e.max(), *np.quantile(e, quantiles)] for e in entries]

@@ -73,7 +73,8 @@ class Windows(View):
         return (inner := self.table.recipe()) and f"{inner} {windows}"
 
     def only(self, names: Collection[str]) -> Table:
-        view = self.over(self.table.only(names))
+        masks = {f"_mask/{name}": column for column, (name, _) in self._windows.items()}
+        view = self.over(self.table.only([masks.get(name, name) for name in names]))
         view._narrowed |= view is not self
         return view
 
@@ -101,7 +102,8 @@ class Windows(View):
 
 
 def _distances(name: str, distances: Iterable[int]) -> Ints:
-    array = np.array(list(distances) if isinstance(distances, Iterable) else None)
+    listed = list(distances) if isinstance(distances, Iterable) else [None]
+    array = np.array(listed if all(map(np.isscalar, listed)) else None)
     if array.ndim != 1 or array.dtype.kind != "i" or np.abs(array).max() > 1 << 40:
         raise ArgumentError(
             f"The window of {name!r} must be distances from the current step, such as "

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from feedline.core.batches import describe
-from feedline.core.errors import ArgumentError
+from feedline.core.errors import ArgumentError, RowError
 from feedline.core.spans import Spans
 from feedline.core.types import Batch
 from feedline.fields.base import Columns, Field, Fields, KeySpec, Records, column_name
@@ -34,6 +34,15 @@ class Schema:
                         f"{spec.dtype}. A key has one stored type: declare that one."
                     )
         self._columns = {key: (k, uses[key] > 1) for k, key in enumerate(specs)}
+        sequences = {
+            n: f.sequence
+            for n, f in fields.items()
+            if isinstance(f, Steps) and f.sequence is not None
+        }
+        firsts = {sequence: name for name, sequence in sequences.items()}
+        self._in_step = [
+            (n, firsts[sequence]) for n, sequence in sequences.items() if n != firsts[sequence]
+        ]
         kinds = [KINDS[spec.dtype] for spec in specs.values()]
         counts = [None if spec.listed else spec.count for spec in specs.values()]
         self._parser = Parser(list(specs), kinds, counts) if specs else None
@@ -53,6 +62,14 @@ class Schema:
                 batch |= parts
             else:
                 batch[name] = column
+        for name, first in self._in_step:
+            if batch[name].offsets.tobytes() != batch[first].offsets.tobytes():
+                row = int(np.argmax(batch[name].lengths != batch[first].lengths))
+                raise RowError(
+                    row,
+                    f"{name!r} has {batch[name].lengths[row]} steps, but {first!r} of the same "
+                    f"sequence has {batch[first].lengths[row]}. Check the shapes in features.json.",
+                )
         return batch
 
     def column_kinds(self) -> dict[str, str]:

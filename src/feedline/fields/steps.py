@@ -27,6 +27,9 @@ class Steps:
         listed: True reads only feature lists, and False only plain keys.
     """
 
+    sequence: str | None = None
+    """Fields that have the same name here must have as many steps as each other."""
+
     def __init__(self, field: Field, *, required: bool = False, listed: bool | None = None) -> None:
         self.field, self.required = check_field("Steps", field), required
         self.listed = one_of("listed", listed, [None, True, False])

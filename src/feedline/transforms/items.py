@@ -60,7 +60,9 @@ class Items:
         """Turn an error in an item into one in its row."""
         with contextlib.ExitStack() as stack:
             for level in self.levels:
-                stack.enter_context(as_steps_of_rows(level.offsets))
+                stack.enter_context(
+                    as_steps_of_rows(level.offsets, "step" if level.width is None else "entry")
+                )
             yield
 
 

@@ -69,6 +69,9 @@ class _Walker:
             found = self.walk(
                 content["feature"], path, (*lengths, int(content.get("length") or -1))
             )
+            for member in found.values():
+                if isinstance(member, Steps) and not lengths:
+                    member.sequence = "/".join(path)
             return found if lengths else self._with_boxes(content["feature"], "/".join(path), found)
         if kind == "translation":
             several = content.get("variable_languages_per_example")

@@ -85,7 +85,8 @@ def _rows(match: re.Match[str], lengths: list[int]) -> range:
         bounds: list[Any] = [
             b and (round(float(b) * total / 100) if unit else int(b)) for b in (start, stop)
         ]
-        if (colon or "[" not in match[0]) and all(abs(bound or 0) <= total for bound in bounds):
+        inside = all(abs(float(bound or 0)) <= (100 if unit else total) for bound in (start, stop))
+        if inside and (colon or "[" not in match[0]):
             return range(total)[bounds[0] : bounds[1]]
     except ValueError:
         pass
