@@ -147,7 +147,7 @@ class Dataset:
         `predicate` takes a dict of the named columns for all the rows, and returns a boolean for
         each row.
         """
-        listed = list(names) if isinstance(names, list | tuple) else [names]
+        listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
         if not callable(predicate):
             raise ArgumentError("filter takes a function first, and then the names of its columns.")
 
