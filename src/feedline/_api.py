@@ -16,6 +16,8 @@ from feedline.fields.pictures import Image, Mask
 from feedline.fields.record import Location, Payload, RowId
 from feedline.fields.sparse import Sparse
 from feedline.fields.steps import Steps
+from feedline.inspection.preview import preview
+from feedline.integrations.adapters import for_jax, for_keras, for_torch
 from feedline.loader.loader import Loader
 from feedline.planning.buckets import Buckets
 from feedline.planning.segments import Segments
@@ -78,10 +80,14 @@ __all__ = [
     "Writer",
     "batch_sequences_with_states",
     "concat",
+    "for_jax",
+    "for_keras",
+    "for_torch",
     "from_arrays",
     "mix",
     "open",
     "parse",
+    "preview",
     "read_labels",
     "read_pbtxt",
     "read_records",

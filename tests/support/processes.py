@@ -34,3 +34,16 @@ def peak_memory():
     with open("/proc/self/status") as status:
         return int(status.read().split("VmHWM:")[1].split()[0]) << 10
 """
+
+
+def start_ranks(count, *arguments, **variables):
+    """Start processes with the variables that torchrun gives them."""
+    from tests.support.s3 import free_ports
+
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_ports(1)[0]),
+        "OMP_NUM_THREADS": "1",
+    }
+    shared |= dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(count)) | variables
+    return [start(*arguments, RANK=str(n), LOCAL_RANK=str(n), **shared) for n in range(count)]

@@ -1,9 +1,8 @@
 """`feedline demo`: the library at work, on made-up data or on the user's files."""
 
-import itertools
 import tempfile
 import time
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from feedline.core.batches import describe, size_in_memory
 from feedline.core.errors import printable
 from feedline.core.options import MIB
 from feedline.core.types import Array
+from feedline.inspection.sources import Found
 
 _CLASSES, _FEATURES = 10, 64
 _TRAINING_ROWS, _TEST_ROWS = 100_000, 10_000
@@ -20,10 +20,10 @@ _BATCH_SIZE = 256
 _LISTED_FIELDS = 20
 
 
-def run_demo(files: Sequence[str]) -> None:
-    """Stream `files`, or with none, write a data set and train on it."""
-    if files:
-        _stream(files)
+def run(options: Namespace) -> None:
+    """Stream the sources, or with none, write a data set and train on it."""
+    if options.sources:
+        _stream(Found.of(options.sources))
     else:
         with tempfile.TemporaryDirectory(prefix="feedline-demo-") as folder:
             _train(Path(folder))
@@ -66,10 +66,10 @@ def _gradient(weights: Array, x: Array, labels: Array) -> Array:
     return np.asarray(x.T @ errors / len(labels))
 
 
-def _stream(files: Sequence[str]) -> None:
-    dataset = fl.open(files, {"record": fl.Payload()})
-    if _start_with_examples(files):
-        dataset = fl.open(files)
+def _stream(found: Found) -> None:
+    dataset = fl.open(found.source, {"record": fl.Payload()}, split=found.split)
+    if found.holds_examples():
+        dataset = fl.open(found.source, split=found.split)
     elif len(dataset):
         print("These records are not Examples, so they are streamed undecoded.")
     print(f"{len(dataset):,} records, with {len(dataset.fields)} fields")
@@ -83,14 +83,6 @@ def _stream(files: Sequence[str]) -> None:
     if len(columns) > _LISTED_FIELDS:
         print(f"  and {len(columns) - _LISTED_FIELDS} more")
     print(f"Streamed {_rate(loader):,.0f} shuffled rows a second, in batches of {batch_size}.")
-
-
-def _start_with_examples(files: Sequence[str]) -> bool:
-    records = list(itertools.islice(fl.read_records(files), 4))
-    try:
-        return bool(fl.parse(records))
-    except fl.DataError:
-        return False
 
 
 def _rate(loader: fl.Loader) -> float:

@@ -39,6 +39,10 @@ class MissingFileError(StorageError, ArgumentError, FileNotFoundError):
     """A path or pattern names no file."""
 
 
+class MissingPackageError(Error, ImportError):
+    """A feature needs a package that is not installed."""
+
+
 class UnlikeError(DataError):
     """The parts of one column differ in kind. The code that knows its name adds that."""
 

@@ -59,6 +59,14 @@ class Layout:
         order = np.argsort(blocks, kind="stable") if np.any(blocks[1:] < blocks[:-1]) else None
         return self._keeping(np.bincount(blocks, minlength=len(self.sizes)), order)
 
+    def in_units(self, unit: int) -> "Layout":
+        """Return the layout in which neighbouring blocks of a shard are one, up to about `unit`."""
+        ends = offsets_of(self.sizes)
+        inner = ends[:-1] - np.repeat(ends[self.shards[:-1]], np.diff(self.shards))
+        firsts = np.flatnonzero((np.diff(inner // unit, prepend=-1) != 0) | (inner == 0))
+        edges, shards = np.append(firsts, len(self.sizes)), np.searchsorted(firsts, self.shards)
+        return Layout(self.starts[edges], np.diff(ends[edges]), shards, self.order, self.compressed)
+
     def blocks_of(self, rows: Ints) -> Ints:
         """Return the block of each row."""
         places = rows if self.order is None else np.argsort(self.order)[rows]

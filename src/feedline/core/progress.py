@@ -14,8 +14,8 @@ _PATIENCE = 0.2  # Seconds before a bar appears. Quicker work does not even impo
 
 @contextlib.contextmanager
 def progress(label: str, total: int) -> Iterator[Tick]:
-    """Yield a function to call with the bytes just done. A bar shows on a terminal only."""
-    if not (sys.stderr and sys.stderr.isatty()):
+    """Yield a function to call with the bytes just done. A labelled bar shows on a terminal."""
+    if not (label and sys.stderr and sys.stderr.isatty()):
         yield lambda _: None
         return
     lock, due, done = threading.Lock(), time.monotonic() + _PATIENCE, 0

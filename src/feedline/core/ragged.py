@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.core import memory
+from feedline.core import frameworks, memory
 from feedline.core.errors import ArgumentError, OutOfRangeError, RowError
 from feedline.core.kernel import brief_kernel, kernel
 from feedline.core.native import copy_bytes
@@ -54,7 +54,10 @@ class RaggedArray:
 
     def measured(self) -> tuple[Ints, int]:
         """Return the checked offsets, and the length of the longest row."""
-        offsets = np.ascontiguousarray(self.offsets, np.int64)
+        offsets = (
+            self.offsets if type(self.offsets) is np.ndarray else frameworks.on_host(self.offsets)
+        )
+        offsets = np.ascontiguousarray(offsets, np.int64)
         if offsets.ndim != 1 or (longest := _longest(offsets, len(self.values))) < 0:
             raise ArgumentError("A RaggedArray's offsets must rise from 0 to its number of values.")
         return offsets, longest
@@ -64,6 +67,11 @@ class RaggedArray:
         if self.width is not None and isinstance(values, np.ndarray):
             return values.reshape(len(self), self.width, *values.shape[1:])
         return RaggedArray(values, self.offsets, self.width)
+
+    def to(self, *arguments: Any, **options: Any) -> "RaggedArray":
+        """Return the rows after `Tensor.to`, which is how trainers move a batch to its device."""
+        values = frameworks.moved(self.values, *arguments, **options)
+        return RaggedArray(values, frameworks.moved_like(self.offsets, values), self.width)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -101,10 +109,14 @@ class RaggedArray:
                 "it out to pad to the longest row.",
             )
         values = self.values
-        values = values.to_dense(fill) if hasattr(values, "to_dense") else _stacked(values)
+        nested = hasattr(values, "offsets") or hasattr(values, "dense_shape")
+        values = values.to_dense(fill) if nested else _stacked(values)
         if isinstance(values, list):
             raise ArgumentError("These items differ in shape. Resize them before padding.")
-        return pad_runs(np.asarray(values), offsets[:-1], offsets[1:], length, fill)
+        if isinstance(values, np.ndarray):
+            return pad_runs(values, offsets[:-1], offsets[1:], length, fill)
+        items = pad_runs(np.arange(len(values)), offsets[:-1], offsets[1:], length, -1)
+        return frameworks.taken_or(values, items, fill)  # type: ignore[no-any-return]
 
 
 def pad_runs(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import frameworks
 from feedline.core.ragged import RaggedArray, filler, row_number
 from feedline.core.types import Array, Ints
 
@@ -22,6 +23,11 @@ class SparseArray:
     indices: Ints
     values: Array
     dense_shape: tuple[int, ...]
+
+    def to(self, *arguments: Any, **options: Any) -> "SparseArray":
+        """Return the array after `Tensor.to`, which is how trainers move a batch to its device."""
+        values = frameworks.moved(self.values, *arguments, **options)
+        return SparseArray(frameworks.moved_like(self.indices, values), values, self.dense_shape)
 
     def __len__(self) -> int:
         return int(self.dense_shape[0])
@@ -50,6 +56,9 @@ class SparseArray:
 
         Of values with the same index, the last stands. For bytes, the default stands for `b""`.
         """
+        if not isinstance(self.values, np.ndarray):
+            items = SparseArray(self.indices, np.arange(len(self.values)), self.dense_shape)
+            return frameworks.taken_or(self.values, items.to_dense(-1), fill)
         dense = np.full(self.dense_shape, filler(fill, self.values.dtype))
-        dense[tuple(self.indices.T)] = self.values
+        dense[tuple(frameworks.on_host(self.indices).T)] = self.values
         return dense

@@ -16,9 +16,10 @@ from feedline.core.ragged import row_number
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.arrays import ArrayTable
+from feedline.datasets.display import html_table
 from feedline.datasets.mixture import for_each_source, mixture_in, mixture_of, settled
 from feedline.datasets.packing import Packed
-from feedline.datasets.scanning import column_of
+from feedline.datasets.scanning import column_of, sifted
 from feedline.datasets.sequences import sequences_of
 from feedline.datasets.statistics import statistics_of
 from feedline.datasets.table import Table, decode, decode_until_error
@@ -45,6 +46,9 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} rows with the fields {dict(self.fields)}>"
 
+    def _repr_html_(self) -> str:
+        return html_table(list(self[:5]), len(self))
+
     def __len__(self) -> int:
         return len(self._table)
 
@@ -52,6 +56,11 @@ class Dataset:
     def fields(self) -> Fields:
         """The fields that read the records, before any `map`."""
         return dict(self._table.fields)
+
+    @property
+    def damage(self) -> list[str]:
+        """What `on_error="skip"` has left out of the rows, each by its file and offset."""
+        return [loss.message for loss in self._table.losses]
 
     @overload
     def __getitem__(self, which: int | np.integer[Any]) -> Any: ...
@@ -70,6 +79,13 @@ class Dataset:
             ) from None
         rows = np.array([row_number(row, len(self))])
         return _only_row(decode(self._settled, _single_rows(rows))[0])
+
+    def __getitems__(self, rows: Sequence[int]) -> list[Any]:
+        """Return several rows, which are read together. PyTorch's `DataLoader` calls this."""
+        numbers = np.array([row_number(row, len(self)) for row in rows], np.int64)
+        return (
+            list(map(_only_row, decode(self._settled, _single_rows(numbers)))) if len(rows) else []
+        )
 
     def __iter__(self) -> Iterator[Any]:
         """Yield the rows one by one. A `Loader` is far quicker."""
@@ -136,7 +152,7 @@ class Dataset:
             raise ArgumentError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         key = "statistics", str(name), *quantiles
         if key not in table.memo:
-            table.memo[key] = statistics_of(column_of(table, name), name, quantiles)
+            table.memo[key] = statistics_of(column_of(sifted(table), name), name, quantiles)
         return copy.deepcopy(table.memo[key])  # type: ignore[no-any-return]
 
     def filter(
@@ -197,7 +213,7 @@ class Dataset:
         return settled(self._table)
 
     def _viewed(self, view: Callable[[Table], Table]) -> "Dataset":
-        return Dataset(for_each_source(self._table, view))
+        return Dataset(for_each_source(self._table, lambda table: view(sifted(table))))
 
 
 def from_arrays(nest: Any) -> Dataset:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from feedline.core import damage
 from feedline.core.deferred import resolved
-from feedline.core.errors import ArgumentError, DataError, RowError, printable
+from feedline.core.errors import ArgumentError, DataError, RowError, StorageError, printable
 from feedline.core.options import one_of
 from feedline.core.spans import Spans
 from feedline.core.types import Batch
@@ -16,13 +17,14 @@ from feedline.datasets.dataset import Dataset
 from feedline.datasets.records import RecordTable
 from feedline.datasets.surveying import survey_files
 from feedline.datasets.tfds.info import TfdsInfo, find_info, info_in, read_tfds
-from feedline.datasets.tfds.splits import check_lengths, select_split
+from feedline.datasets.tfds.splits import checked_ranges, select_split
 from feedline.datasets.views import Concatenation, Selection
 from feedline.fields.base import Field, Records
 from feedline.fields.inference import complete_fields, infer_fields
 from feedline.fields.schema import Schema, flatten
 from feedline.protos.survey import Surveyor
-from feedline.storage.sources import PathLike, Source, find_files, local_name
+from feedline.storage.remote import AnyPath, RemotePath
+from feedline.storage.sources import PathLike, Source, as_path, find_files
 from feedline.tfrecord.files import RecordFiles
 from feedline.tfrecord.shard import Shard
 
@@ -38,23 +40,23 @@ def open(
     """Open TFRecord files as a dataset. Files that are new to the cache are indexed first.
 
     Args:
-        source: A path, a folder, a pattern, `name@N`, or a list of them. Files are sorted by path.
+        source: A path or URL, a folder, a pattern, `name@N`, or a list of them. Files are sorted
+            by path.
         fields: Names, and the fields that give them. A string picks the inferred field of that
             key. None infers a field for every key, which reads every record once. In a TFDS folder,
             the metadata gives the fields instead.
         split: A split of a TFDS folder, a slice such as `"train[:90%]"`, or a sum of them.
-        on_error: What damage does. `"raise"` is the only choice.
-        index: A folder that keeps indexes for other users and machines too.
+        on_error: `"raise"`, or `"skip"` to report damage and go on, up to 10 rows or 1%.
+        index: A folder or URL that keeps indexes for other users and machines too.
     """
-    one_of("on_error", on_error, ["raise"])
+    one_of("on_error", on_error, ["raise", "skip"])
     declared = None if fields is None else flatten(fields)
-    shared = None if index is None else Path(local_name(index)).absolute()
-    if shared and shared.is_file():
-        raise ArgumentError(f"index must be a folder, but {printable(shared)} is a file.")
-    info, paths, ranges = _find(source, split)
-    files = RecordFiles([Shard(path) for path in paths], shared)
+    shared = shared_folder(index)
+    info, paths, ranges = find_shards(source, split)
+    files = RecordFiles(Shard.of_all(paths, on_error == "skip"), shared)
     if info and ranges is not None:
-        check_lengths(info, files)
+        ranges = checked_ranges(info, files, ranges)
+    damage.accept(files.losses, len(files))
     table = RecordTable(files, _fields(declared, files, info))
     if ranges is None or sum(map(len, ranges)) == len(files):
         return Dataset(table)
@@ -62,18 +64,26 @@ def open(
     return Dataset(parts[0] if len(parts) == 1 else Concatenation(parts))
 
 
-def _find(
+def shared_folder(index: PathLike | None) -> AnyPath | None:
+    """Return the place that a user named for indexes."""
+    shared = None if index is None else as_path(index).absolute()
+    if isinstance(shared, Path) and shared.is_file():
+        raise ArgumentError(f"index must be a folder, but {printable(shared)} is a file.")
+    return shared
+
+
+def find_shards(
     source: Source, split: str | None
-) -> tuple[TfdsInfo | None, list[Path], list[range] | None]:
+) -> tuple[TfdsInfo | None, list[AnyPath], list[range] | None]:
     """Return any TFDS metadata, the files, and for a split which of their rows."""
     if split is not None:
         return (info := read_tfds(source)), *select_split(info, split)  # type: ignore[arg-type]
-    if isinstance(source, str | os.PathLike) and (
-        found := find_info(Path(local_name(source)).absolute())
+    if isinstance(source, str | os.PathLike | RemotePath) and (
+        found := find_info(as_path(source).absolute())
     ):
         return found, *select_split(found, None)
     paths = find_files(source)
-    with contextlib.suppress(DataError):  # Files that were named need no metadata.
+    with contextlib.suppress(DataError, StorageError):  # Files that were named need no metadata.
         beside = info_in(paths[0].parent)
         if beside and {p for split in beside.shards.values() for p in split.paths}.issuperset(
             paths

@@ -7,6 +7,7 @@ is fetched from the data, and checked against its own checksum, only when a row 
 import contextlib
 import copy
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,10 +21,12 @@ from feedline.core.native import SLACK, array_at, load64, store64
 from feedline.core.options import GIB, KIB
 from feedline.core.spans import Spans
 from feedline.core.threads import Tick
-from feedline.core.types import Bytes, Ints
+from feedline.core.types import Array, Bytes, Flags, Ints
 from feedline.protos.outline import DEPTH, LARGE, STUB_MARK, STUB_SIZE, put_outline
 from feedline.storage import posix
+from feedline.storage.cache import cache_folder
 from feedline.storage.posix import read_at, switch_file, will_need
+from feedline.storage.remote import RemotePath
 from feedline.tfrecord import framing, index
 from feedline.tfrecord.chunk import CHUNK_SIZE, Chunk, check_faults, cut_into_chunks
 from feedline.tfrecord.crc import checksum
@@ -43,6 +46,7 @@ class Outlines:
         self._data = data
         shards = [_OutlineShard(data, number) for number in range(len(data.shards))]
         self.files = RecordFiles(shards, data.shared_index, "Indexing steps")
+        self.files.skips = data.skips
         numbers = np.array([_number_of(shard) for shard in data.shards])
         self._order = np.argsort(numbers)
         self._numbers = numbers[self._order]
@@ -54,6 +58,10 @@ class Outlines:
         if not count:
             return values
         table, buffer = values.table.copy(), memory.empty(size + SLACK)
+        if self._data.remote:
+            _, shards, offsets, words, places = stubs[:count].T
+            ranges = np.stack([offsets, words & 0x7FFFFFFF, places], axis=1)
+            self._data.download(shards, ranges, buffer).wait()
         done, repaired = 0, None
         while True:
             paths = self._data.plain_paths
@@ -88,7 +96,7 @@ class _OutlineShard(Shard):
     """A file's outlines, which are made again like an inflated copy if they are lost."""
 
     def __init__(self, data: RecordFiles, number: int) -> None:
-        vars(self).update(vars(copy.copy(data.shards[number])), compression=None)
+        vars(self).update(vars(copy.copy(data.shards[number])), compression=None, skips=False)
         self._data, self._number = data, number
 
     @property
@@ -96,22 +104,35 @@ class _OutlineShard(Shard):
         return True
 
     def plain_path(self) -> Path:
-        paths = [folder / self.entry_name(_ENTRY) for folder in self._data.index_folders]
+        folders = [folder for folder in self._data.index_folders if isinstance(folder, Path)]
+        paths = [folder / self.entry_name(_ENTRY) for folder in folders]
         return next((path for path in paths if path.exists()), paths[-1])
 
     @property
     def _index_name(self) -> str:
         return self.entry_name(f"{_ENTRY}-index{index.VERSION}")
 
-    def _make_copy(self, tick: Tick) -> None:
-        *shared, own = self._data.index_folders
-        for folder in shared:
+    def _make_copy(self, tick: Tick) -> list[Array]:
+        shared, name = self._data.shared_index, self.entry_name(_ENTRY)
+        path = cache_folder("indexes") / name
+        if isinstance(shared, Path):
             with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                own = folder
-        with atomic_write(own / self.entry_name(_ENTRY)) as file:
+                shared.mkdir(parents=True, exist_ok=True)
+            path = shared / name if os.access(shared, os.W_OK) else path
+        elif shared and not self._repaired:
+            with (
+                contextlib.suppress(OSError),
+                (shared / name).open() as theirs,
+                atomic_write(path) as file,
+            ):
+                shutil.copyfileobj(theirs, file)
+                return []
+        with atomic_write(path) as file:
             file.writelines(piece.data for piece in self._pieces(tick))
+        if isinstance(shared, RemotePath):
+            with contextlib.suppress(OSError):
+                (shared / name).upload(path)
+        return []
 
     def _pieces(self, tick: Tick) -> Iterator[Bytes]:
         blocks = np.arange(*self._data.layout.shards[self._number : self._number + 2])
@@ -135,6 +156,8 @@ def _outlined(chunk: Chunk, number: int) -> Bytes:
     """Return the framed outlines of a chunk's records, once those are verified."""
     records, files = chunk.records(), chunk.files
     offsets = chunk.offsets(np.arange(len(records)))
+    damaged = (records.sizes == framing.BAD_PAYLOAD) & files.skips
+    records = Spans(np.where(damaged[:, None], records.table * [1, 0], records.table), records)
     try:
         check_faults(records)
     except RowError as error:
@@ -147,14 +170,13 @@ def _outlined(chunk: Chunk, number: int) -> Bytes:
         ) from None
     out = memory.empty(records.total * 9 // 8 + FRAME * len(records) + SLACK)
     stubs = np.empty((records.sizes.max() // LARGE + 1, 3), np.int64)
-    return out[
-        : _outline(records.table, offsets, number, np.empty((DEPTH, 3), np.int64), stubs, out)
-    ]
+    stack = np.empty((DEPTH, 3), np.int64)
+    return out[: _outline(records.table, offsets, damaged, number, stack, stubs, out)]
 
 
 @kernel
 def _outline(
-    records: Ints, offsets: Ints, number: int, stack: Ints, stubs: Ints, out: Bytes
+    records: Ints, offsets: Ints, damaged: Flags, number: int, stack: Ints, stubs: Ints, out: Bytes
 ) -> int:
     used = 0
     for i in range(len(records)):
@@ -166,6 +188,7 @@ def _outline(
             store64(out, to + 8, offsets[i] + HEADER + start)
             store64(out, to + 16, checksum(data, start, size) << 32 | size)
         frame(out, used, end - used - HEADER)
+        out[end] ^= damaged[i]  # The outline of a damaged record fails its checksum too.
         used = end + FOOTER
     return used
 
@@ -208,10 +231,8 @@ def _fetch(stubs: Ints, first: int, paths: Ints, buffer: Bytes, table: Ints) -> 
         if i == first or shard != stubs[i - 1, 1]:
             file = switch_file(file, paths[shard, 0])
         size = word & 0x7FFFFFFF
-        if (
-            read_at(file, buffer, to, size, offset) != size
-            or checksum(buffer, to, size) << 32 | size != word
-        ):
+        got = read_at(file, buffer, to, size, offset) if paths[shard, 1] > 1 else size
+        if checksum(buffer, to, size) << 32 | got != word:
             break
         table[row, 0], table[row, 1], i = buffer.ctypes.data + to, size, i + 1
     switch_file(file, 0)

@@ -33,6 +33,7 @@ class RecordTable(Table):
         self._schema, self._outlines, self.cuts_steps = Schema(fields), outlines, bool(outlines)
         self._read = outlines.files if outlines else files
         self.known_columns = all(map(is_built_in, fields.values()))
+        self.remote, self.skips, self.losses = files.remote, files.skips, tuple(files.losses)
         self._by_batch = False  # Learnt when rows that agree in shape within batches differ across.
         self._wants_offsets = False  # Learnt when a field first asks, since they cost extra.
 
@@ -111,7 +112,7 @@ class RecordTable(Table):
         if offsets is None:
             Reader().claim(self.files, rows).records(offsets := np.empty(len(rows), np.int64))
         shards = (np.searchsorted(self.files.shard_starts, rows, "right") - 1).tolist()
-        paths = {shard: os.fsencode(self.files.shards[shard].path) for shard in set(shards)}
+        paths = {shard: os.fsencode(str(self.files.shards[shard].path)) for shard in set(shards)}
         pairs = zip(shards, offsets.tolist(), strict=True)
         return np.array([b"%b:%d" % (paths[shard], offset) for shard, offset in pairs], object)
 

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import damage
+from feedline.core.batches import columns_of
 from feedline.core.deferred import resolved
-from feedline.core.errors import ArgumentError
+from feedline.core.errors import ArgumentError, DataError
 from feedline.core.hashing import keys_of
 from feedline.core.memory import Recycler
 from feedline.core.progress import progress
@@ -50,7 +52,7 @@ def lengths_of(table: Table, name: str) -> Ints:
         return column
 
     table = _before_padding(table, name)
-    return _cached(table, f"lengths of {name}", [name], lengths)  # type: ignore[no-any-return]
+    return _cached(table, f"lengths of {name}", [name], lengths, 1)  # type: ignore[no-any-return]
 
 
 def _before_padding(table: Table, name: str) -> Table:
@@ -90,16 +92,43 @@ def _count_steps(table: Table) -> Ints:
         return np.asarray(np.max([batch[name].lengths for name in names], axis=0))
 
     timed = [name for name, role in table.roles.items() if role.timed and table.known_columns]
-    return _cached(table, "steps", timed, longest) if len(table) else np.empty(0, np.int64)
+    return _cached(table, "steps", timed, longest, 1) if len(table) else np.empty(0, np.int64)
+
+
+def sifted(table: Table) -> Table:
+    """Return a table that skips damage without the rows that a pass cannot parse."""
+    if not table.skips or table.sifted or not len(table):
+        return table
+    good = _cached(
+        table, "good rows", [], lambda batch: np.ones(len(next(columns_of(batch))), np.int64), 0
+    )
+    bad = np.flatnonzero(good == 0)
+    losses = [
+        damage.Loss(f"{table.describe(row)}: it is damaged, or does not fit the fields.")
+        for row in bad.tolist()
+    ]
+    damage.accept(losses, len(table) - len(bad))
+    view = Selection(table, np.flatnonzero(good) if len(bad) else range(len(table)))
+    view.sifted, view.losses = True, (*table.losses, *losses)
+    return view
 
 
 def _cached(
-    table: Table, what: str, names: Collection[str], reduce: Callable[[Batch], Column]
+    table: Table,
+    what: str,
+    names: Collection[str],
+    reduce: Callable[[Batch], Column],
+    lost: int | None = None,
 ) -> Column:
+    """Return what `reduce` makes of every row. A damaged row that is skipped gets `lost`."""
+    if not table.skips:
+        lost = None
+    elif lost is not None:
+        what += ", skipping"
     if what not in table.memo:
         narrow = table.only(names) if names else table
         if (recipe := narrow.recipe()) is None:
-            table.memo[what] = _scan(narrow.by_steps(), what, reduce)
+            table.memo[what] = _scan(narrow.by_steps(), what, reduce, lost)
         else:
             key, folders = (
                 digest(narrow.fingerprint(), recipe, what)[:32],
@@ -109,14 +138,14 @@ def _cached(
                 if (stored := cache.load_entry(folders, f"{key}.{_ENTRY}")) is not None:
                     table.memo[what] = _load(io.BytesIO(stored))
                 else:
-                    table.memo[what] = _scan(narrow.by_steps(), what, reduce)
+                    table.memo[what] = _scan(narrow.by_steps(), what, reduce, lost)
                     with contextlib.suppress(NotImplementedError):
                         _dump(table.memo[what], buffer := io.BytesIO())
                         cache.save_entry(folders, f"{key}.{_ENTRY}", buffer.getvalue())
     return table.memo[what]
 
 
-def _scan(table: Table, name: str, reduce: Callable[[Batch], Column]) -> Column:
+def _scan(table: Table, name: str, reduce: Callable[[Batch], Column], lost: int | None) -> Column:
     if not len(table):
         raise ArgumentError("The dataset has no rows, so there is nothing to compute from.")
     layout, threads = table.layout(), usable_cores()
@@ -127,13 +156,33 @@ def _scan(table: Table, name: str, reduce: Callable[[Batch], Column]) -> Column:
     sizes = np.diff(np.interp(edges, layout.starts, ends)).astype(np.int64).tolist()
     recycler = Recycler(4 * threads * CHUNK_SIZE)
 
+    def read(rows: Ints, reader: Reader) -> Column:
+        with table.locating_errors(rows):
+            (piece,) = table.prepare(Request(rows, keys_of(0, rows), [0, len(rows)]), reader)()
+            return reduce(piece)
+
+    def read_good(rows: Ints) -> Column:
+        reader, most = Reader(4 * CHUNK_SIZE), damage.allowance(len(table))
+        errors = damage.failing(lambda which: read(rows[which], reader), np.arange(len(rows)), most)
+        if len(errors) > most:
+            raise damage.too_much(len(errors), len(table), next(iter(errors.values())))
+        good = np.delete(np.arange(len(rows)), list(errors))
+        values = read(rows[good], reader) if len(good) else good
+        column = np.full(len(rows), lost, values.dtype)
+        column[good] = values
+        return column
+
     def work(number: int, tick: Tick) -> Column:
         start, stop = edges[number : number + 2]
         rows = np.arange(start, stop) if layout.order is None else layout.order[start:stop]
-        with recycler.serving(), table.locating_errors(rows):
-            (piece,) = table.prepare(Request(rows, keys_of(0, rows), [0, len(rows)]), Reader())()
-            tick(sizes[number])
-            return reduce(piece)
+        tick(sizes[number])
+        with recycler.serving():
+            try:
+                return read(rows, Reader())
+            except DataError:
+                if lost is None:
+                    raise
+                return read_good(rows)
 
     with progress("Reading a column", sum(sizes)) as report:
         parts = [{name: part} for part in thread_map(work, range(len(sizes)), threads, report)]

@@ -5,11 +5,14 @@ import numpy as np
 from feedline.core.errors import DataError, RowError, printable
 from feedline.core.memory import Recycler
 from feedline.core.progress import progress
+from feedline.core.spans import Spans
 from feedline.core.threads import Tick, thread_map, usable_cores
 from feedline.datasets.records import describe_record
 from feedline.protos.parser import Key
-from feedline.protos.survey import Survey, Surveyor, merge_surveys, two_types
+from feedline.protos.survey import Survey, Surveyor, malformed_rows, merge_surveys, two_types
 from feedline.storage import cache
+from feedline.storage.remote import RemotePath
+from feedline.storage.stores import IN_FLIGHT
 from feedline.tfrecord.chunk import CHUNK_SIZE, check_faults, cut_into_chunks
 from feedline.tfrecord.files import RecordFiles
 
@@ -19,13 +22,24 @@ _ENTRY = "keys1"  # The number is the version of the format.
 def survey_files(files: RecordFiles) -> Survey:
     """Return what keys the records of `files` hold."""
     folders, threads = files.index_folders, usable_cores()
-    entries = [cache.load_entry(folders, shard.entry_name(_ENTRY)) for shard in files.shards]
+    waiting = IN_FLIGHT if isinstance(files.shared_index, RemotePath) else 1
+    names = [shard.entry_name(_ENTRY) for shard in files.shards]
+    entries = thread_map(
+        lambda name, _: cache.load_entry(folders, name), names, waiting, lambda _: None
+    )
     new = [number for number, entry in enumerate(entries) if entry is None]
     recycler = Recycler(2 * threads * CHUNK_SIZE)
 
     def work(number: int, tick: Tick) -> None:
         with recycler.serving():
-            entry = entries[number] = _survey_shard(files, number, tick).dumps()
+            try:
+                entry = entries[number] = _survey_shard(files, number, tick).dumps()
+            except DataError:
+                if not files.skips:
+                    raise
+                # This is not stored, since it would hide the damage from an open that raises.
+                entries[number] = _survey_shard(files, number, tick, sift=True).dumps()
+                return
         cache.save_entry(folders, files.shards[number].entry_name(_ENTRY), entry)
 
     edges = files.layout.shards
@@ -45,16 +59,21 @@ def survey_files(files: RecordFiles) -> Survey:
     return merge_surveys(surveys)
 
 
-def _survey_shard(files: RecordFiles, number: int, tick: Tick) -> Survey:
+def _survey_shard(files: RecordFiles, number: int, tick: Tick, *, sift: bool = False) -> Survey:
     surveyor = Surveyor()
     chunks = cut_into_chunks(files, np.arange(*files.layout.shards[number : number + 2]))[::-1]
     while chunks:
         chunk = chunks.pop()
         try:
-            check_faults(chunk.records())
-            surveyor.add(chunk.records())
+            check_faults(records := _well_formed(chunk.records()) if sift else chunk.records())
+            surveyor.add(records)
         except RowError as error:
             row = int(files.layout.starts[chunk.blocks[0]]) + error.row
             raise DataError(f"{describe_record(files, row)}: {error.problem}") from None
         tick(chunk.size)
     return surveyor.survey
+
+
+def _well_formed(records: Spans) -> Spans:
+    records = records[records.sizes >= 0]
+    return records[np.delete(np.arange(len(records)), list(malformed_rows(records)))]

@@ -11,8 +11,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from feedline.core.batches import cut, join, map_columns
+from feedline.core.damage import Loss
 from feedline.core.deferred import resolved
-from feedline.core.errors import ArgumentError, DataError, RowError, renumbering
+from feedline.core.errors import ArgumentError, DataError, RowError, StorageError, renumbering
 from feedline.core.layout import Layout
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
@@ -39,6 +40,14 @@ class Table(ABC):
     """Whether something in it looks across the rows of a batch, so that their grouping matters."""
     cuts_steps = False
     """Whether a few steps of a row cost little more than their own bytes."""
+    remote = False
+    """Whether some bytes come over the network."""
+    skips = False
+    """Whether damage is passed over."""
+    losses: tuple[Loss, ...] = ()
+    """The damage that was left out of the rows."""
+    sifted = False
+    """Whether a pass has left out the rows that cannot be parsed."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -97,11 +106,9 @@ class View(Table):
     def __init__(self, table: Table) -> None:
         self.table, self.per_batch = table, table.per_batch
         self.fields, self.roles, self.known_columns = table.fields, table.roles, table.known_columns
-        self.transforms, self.parts, self.cuts_steps = (
-            table.transforms,
-            table.parts,
-            table.cuts_steps,
-        )
+        self.transforms, self.parts = table.transforms, table.parts
+        self.cuts_steps, self.remote = table.cuts_steps, table.remote
+        self.skips, self.losses, self.sifted = table.skips, table.losses, table.sifted
 
     def __len__(self) -> int:
         return len(self.table)
@@ -191,7 +198,7 @@ def decode_until_error(
     try:
         return decode(table, request, job), None
     except Exception as error:
-        if len(request.bounds) == 2:
+        if len(request.bounds) == 2 or (table.remote and isinstance(error, StorageError)):
             return [], error
     batches = []
     for start, stop in itertools.pairwise(request.bounds):

@@ -117,6 +117,13 @@ class Concatenation(Table):
         self.known_columns = all(table.known_columns for table in filled)
         self.per_batch = any(table.per_batch for table in tables)
         self.cuts_steps = all(table.cuts_steps for table in filled)
+        self.remote, self.skips = any(t.remote for t in tables), any(t.skips for t in tables)
+        self.losses = tuple(dict.fromkeys(loss for table in tables for loss in table.losses))
+        self.sifted = all(table.sifted or not table.skips for table in tables)
+        if self.skips and any(table.fields and not table.skips for table in tables):
+            raise ArgumentError(
+                "Only some of the datasets skip damage. Give all the same on_error."
+            )
         known = [table for table in filled if table.known_columns]
         for table in {id(table.roles): table for table in known[1:]}.values():
             _check_alike(known[0], table)

@@ -42,10 +42,11 @@ def infer_fields(survey: Survey) -> dict[str, Field]:
             "No record has any key, so these are probably not Examples. To get records undecoded, "
             'use the fields {"record": Payload()}.'
         )
-    return {name: _field(key, survey) for name, key in _names(survey).items()}
+    return {name: _field(key, survey) for name, key in names_of(survey).items()}
 
 
-def _names(survey: Survey) -> dict[str, Key]:
+def names_of(survey: Survey) -> dict[str, Key]:
+    """Return the name under which each key is inferred."""
     names = {key.name: key for key in survey.keys if key.listed}
     for key in sorted(survey.keys):
         name = key.name

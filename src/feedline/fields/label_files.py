@@ -1,12 +1,11 @@
 """Files of names and their ids: a name on each line, `id:name` lines, or a label map."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from feedline.core.errors import DataError, printable
 from feedline.protos.text_format import parse_pbtxt
-from feedline.storage.sources import PathLike
+from feedline.storage.sources import PathLike, as_path
 from feedline.storage.text import line_error, read_text
 
 _NUMBERED = re.compile(r"(-?\d{1,18})[ \t]*:[ \t]*(.*)")
@@ -26,7 +25,7 @@ def read_labels(path: PathLike) -> dict[int, str]:
 def read_vocabulary(path: PathLike) -> list[tuple[str, int]]:
     """Return each name in a file, with its id."""
     text = read_text(path)
-    if Path(path).suffix.lower() == ".pbtxt" or _LABEL_MAP.search(text):
+    if as_path(path).name.lower().endswith(".pbtxt") or _LABEL_MAP.search(text):
         entries = _label_map(parse_pbtxt(text, path).get("item", []), path)
     else:
         entries = _lines([line.strip(" \t") for line in text.rstrip(" \t\n").split("\n")], path)

@@ -10,13 +10,14 @@ _REQUEST_WORK = 0.025
 _PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
 _REQUEST_TIME = 1.0
 _MOST_BATCHES = 512
+_LEAST_AHEAD = 64 * MIB
 _ROW_PLAN = 64  # Bytes that a row's number, key, ticket and span take.
 
 
 class Budget:
     """Memory goes first to the shuffle pool, and the rest to requests, whose cost is learnt."""
 
-    def __init__(self, plan: Plan, memory: int, threads: int, parts: int) -> None:
+    def __init__(self, plan: Plan, memory: int, threads: int, parts: int, remote: bool) -> None:
         batching = plan.batching
         self.memory, self._threads, self._batch_size = memory, threads, batching.batch_size
         rows = len(plan.order) * (batching.epochs or 1 << 40)
@@ -24,6 +25,8 @@ class Budget:
         self._stored = plan.stored_per_row
         self.cache, listed = plan.pool_needs()
         """The bytes of blocks to keep."""
+        if remote:  # One stretch is downloaded while the one before is used.
+            self.cache = min(2 * max(self.cache, _LEAST_AHEAD * (not listed)), 2 * plan.order.size)
         if not listed:  # Without a shuffle pool, the cache only saves time.
             self.cache = min(self.cache, memory // 4)
         self._fixed = self.cache + listed

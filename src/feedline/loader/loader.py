@@ -3,25 +3,29 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from feedline.core.batches import size_in_memory
 from feedline.core.errors import ArgumentError, EndlessError, Error, OutOfRangeError
 from feedline.core.memory import Recycler
 from feedline.core.options import byte_size, one_of, whole_number
+from feedline.core.request import Request
 from feedline.core.types import Batch
 from feedline.datasets.dataset import Dataset, table_of
 from feedline.datasets.table import decode
 from feedline.loader import sharding
+from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget
 from feedline.loader.pipeline import Pipeline
 from feedline.loader.planner import Planner
+from feedline.loader.skipping import Ledger, mended
 from feedline.loader.state import State
 from feedline.loader.stats import Stats
 from feedline.planning.buckets import Buckets
 from feedline.planning.plan import Batching, Plan
 from feedline.planning.segments import Segments
+from feedline.tfrecord.reader import Reader
 
 
 class Loader:
@@ -65,8 +69,8 @@ class Loader:
     ) -> None:
         self.dataset = dataset
         self.batch_size = whole_number("batch_size", batch_size, least=1, most=1 << 31)
-        self._epochs = None if epochs is None else whole_number("epochs", epochs, least=1)
-        self._last = one_of("last", last, ["short", "drop", "pad"])
+        self.epochs = None if epochs is None else whole_number("epochs", epochs, least=1)
+        self.last = one_of("last", last, ["short", "drop", "pad"])
         self._shard = shard
         self._memory = byte_size("memory", memory)
         self._threads = whole_number(
@@ -81,6 +85,8 @@ class Loader:
         self._resumed = False
         self._pass: object | None = None  # Stands for the pass that has begun and not ended.
         self._stats, self._recycler = Stats(), Recycler(0)
+        self._ledger = Ledger(table_of(dataset))
+        self._fingerprint: str | None = None
         self._budget: Budget | None = None
         self._batching: Batching | None = None
         if not (isinstance(shard, str) and shard == "auto"):
@@ -101,6 +107,13 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Yield the batches of one pass, which begins when the first is asked for."""
+        return self.iterate()
+
+    def iterate(self, finish: Callable[[Batch], Any] | None = None) -> Iterator[Any]:
+        """Yield what `finish`, which workers call, makes of each batch of one pass.
+
+        The adapters use this to convert batches and to send them to a device ahead of their step.
+        """
         sharding.refuse_data_loader_worker()
         if self._pass is not None:
             self._leave_abandoned_pass()
@@ -112,9 +125,16 @@ class Loader:
             return
         token = self._pass = object()
         process, stats, since = os.getpid(), self._stats, time.perf_counter()
-        pipeline = Pipeline(self._planner.table, plan, budget, self._threads, self._recycler, stats)
+        table, ahead = self._planner.table, None
+        if table.remote and not self.segmented:
+            ahead = Ahead(table, self._plan(self._first_epoch, self._position), budget.cache // 2)
+        pipeline = Pipeline(
+            table, plan, budget, self._threads, self._recycler, stats, finish, ahead
+        )
         with contextlib.closing(pipeline.batches()) as batches:
-            for step, (batch, rows) in enumerate(batches, 1):
+            for step, (batch, rows, errors) in enumerate(batches, 1):
+                if errors:
+                    self._ledger.add(errors, self.epoch, plan.batching.world_size)
                 now = time.perf_counter()
                 stats.batches, stats.rows = stats.batches + 1, stats.rows + rows
                 stats.seconds, since = stats.seconds + now - since, now
@@ -135,10 +155,34 @@ class Loader:
         """The epoch of the next row."""
         return self._first_epoch + (self._position and self._position // self._period())
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next pass begin with `epoch`. Just after loading a state of it, do nothing."""
+    @property
+    def shard(self) -> tuple[int, int]:
+        """This process's rank, and the world size."""
+        batching = self._plan(0).batching
+        return batching.rank, batching.world_size
+
+    @property
+    def segmented(self) -> bool:
+        """Whether `batching` is `Segments`."""
+        return self._planner.segments
+
+    @property
+    def damage(self) -> list[str]:
+        """What `on_error="skip"` has lost so far, each by its file and offset."""
+        return [*self.dataset.damage, *self._ledger.messages.values()]
+
+    def set_epoch(self, epoch: int, *, step: int = 0) -> None:
+        """Make the next pass begin with `epoch`, and leave out the batches before `step`.
+
+        Just after loading a state of that epoch, do nothing unless a step is given.
+        """
         epoch = whole_number("epoch", epoch)
-        if not (self._resumed and epoch in (self.epoch, self._first_epoch)):
+        if whole_number("step", step):
+            plan = self._plan(epoch)
+            if plan.steps is not None and step >= plan.steps:
+                raise OutOfRangeError(f"There is no step {step} in a pass of {plan.steps} steps.")
+            self._move_to(epoch, plan.position(step))
+        elif not (self._resumed and epoch in (self.epoch, self._first_epoch)):
             self._move_to(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
@@ -150,7 +194,7 @@ class Loader:
         saved = State.from_dict(state)
         saved.check_fits(self._state(), period := self._period())
         done = saved.epoch - saved.first_epoch
-        done = done if self._epochs is None or done < self._epochs else 0
+        done = done if self.epochs is None or done < self.epochs else 0
         self._planner.adopt(saved, moved=done != saved.epoch - saved.first_epoch)
         self._budget = None
         self._move_to(saved.epoch - done, done * period + saved.position)
@@ -165,7 +209,7 @@ class Loader:
         number = whole_number("step", step, least=-(1 << 62)) + (plan.steps or 0) * (step < 0)
         if number < 0 or (plan.steps is not None and number >= plan.steps):
             raise OutOfRangeError(f"There is no step {step} in a pass of {plan.steps} steps.")
-        return decode(self._planner.table, plan.request(number, 1))[0]
+        return self._alone(plan.request(number, 1))
 
     def stats(self) -> dict[str, float]:
         """Return totals over the loader's life, to see where the time goes.
@@ -177,10 +221,16 @@ class Loader:
         """
         return self._stats.totals() | {"threads": self._threads}
 
+    def _alone(self, request: Request) -> Batch:
+        table = self._planner.table
+        return mended(table, request, Reader())[0] if table.skips else decode(table, request)[0]
+
     def _plan(self, first_epoch: int, start: int = 0) -> Plan:
         if self._batching is None:
             rank, world_size = sharding.resolve_shard(self._shard)
-            self._batching = Batching(self.batch_size, rank, world_size, self._last, self._epochs)
+            self._batching = Batching(
+                self.batch_size, rank, world_size, self.last, self.epochs, self._planner.table.skips
+            )
         return self._planner.plan(self._batching, first_epoch, start)
 
     def _period(self) -> int:
@@ -190,19 +240,22 @@ class Loader:
     def _checked_budget(self, plan: Plan) -> Budget:
         self._planner.check_cache(plan)
         table = self._planner.table
-        budget = self._budget or Budget(plan, self._memory, self._threads, table.parts)
+        budget = self._budget or Budget(
+            plan, self._memory, self._threads, table.parts, table.remote
+        )
         if plan.steps != 0 and budget.decoded is None and not budget.fits():
-            sample = self._planner.plan(Batching(min(self.batch_size, 16), 0, 1, "short", 1), 0, 0)
-            request = sample.request(0, 1)
-            raise budget.refusal(size_in_memory(decode(table, request)) / len(request))
+            small = Batching(min(self.batch_size, 16), 0, 1, "short", 1, table.skips)
+            request = self._planner.plan(small, 0, 0).request(0, 1)
+            raise budget.refusal(size_in_memory(self._alone(request)) / len(request))
         self._budget = budget
         return budget
 
     def _state(self) -> State:
         planner = self._planner
         batching, unit = planner.describe(self._plan(0)) if planner.batching else (None, None)
+        self._fingerprint = self._fingerprint or table_of(self.dataset).fingerprint()[:32]
         return State(
-            data=table_of(self.dataset).fingerprint()[:32],
+            data=self._fingerprint,
             rows=len(self.dataset),
             seed=planner.seed,
             shuffle=planner.shuffle,
@@ -213,6 +266,7 @@ class Loader:
             position=self._position % max(1, self._period()),
             batching=batching,
             unit=unit,
+            shuffle_unit=planner.shuffle_unit,
         )
 
     def _move_to(self, first_epoch: int, position: int) -> None:
@@ -220,7 +274,7 @@ class Loader:
         self._position, self._pass, self._resumed = position, None, False
 
     def _end_pass(self) -> None:
-        self._first_epoch += self._epochs or 0
+        self._first_epoch += self.epochs or 0
         self._position, self._pass = 0, None
 
     def _leave_abandoned_pass(self) -> None:

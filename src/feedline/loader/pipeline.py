@@ -1,11 +1,13 @@
 """One pass at work: the caller's thread plans and claims, and workers read and decode."""
 
+import contextlib
 import functools
 import time
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +16,14 @@ from feedline.core.memory import Recycler
 from feedline.core.request import Request
 from feedline.core.threads import submit
 from feedline.core.types import Batch
-from feedline.datasets.table import Job, Table, decode_until_error
+from feedline.datasets.table import Job, Table, decode, decode_until_error
+from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget
+from feedline.loader.skipping import mended, single_batches
 from feedline.loader.stats import Stats
 from feedline.planning.plan import Plan
-from feedline.tfrecord.chunk import advise, read_clock
-from feedline.tfrecord.reader import Reader
+from feedline.tfrecord.chunk import Chunk, advise, read_clock
+from feedline.tfrecord.reader import News, Reader
 
 _LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool from a training loop.
 
@@ -32,6 +36,8 @@ class _Result:
     work: float
     time: float
     reading: float
+    damage: dict[int, dict[int, str]]
+    """For each batch that has replaced rows, their errors."""
 
 
 @dataclass
@@ -40,6 +46,7 @@ class _Task:
     job: Job
     stored: int
     cost: int
+    held: list[list[Chunk]]
     future: "Future[_Result] | None" = None
 
 
@@ -54,10 +61,14 @@ class Pipeline:
         threads: int,
         recycler: Recycler,
         stats: Stats,
+        finish: Callable[[Batch], Any] | None,
+        ahead: Ahead | None,
     ) -> None:
+        self._finish, self._ahead = finish, ahead
         self._table, self._plan, self._budget = table, plan, budget
         self._threads, self._recycler, self._stats = threads, recycler, stats
-        self._workers = ThreadPoolExecutor(threads, "feedline")
+        # Some workers will be waiting for the network.
+        self._workers = ThreadPoolExecutor(threads * (3 if table.remote else 1), "feedline")
         self._advisor = ThreadPoolExecutor(1, "feedline-ahead")
         self._reader = Reader(budget.cache)
         self._running: deque[_Task] = deque()
@@ -67,8 +78,8 @@ class Pipeline:
         self._step = 0
         self._count = 0
 
-    def batches(self) -> Generator[tuple[Batch, int], None, None]:
-        """Yield each batch and its number of rows."""
+    def batches(self) -> Generator[tuple[Batch, int, dict[int, str] | None], None, None]:
+        """Yield each batch, its number of rows, and the errors of any that were replaced."""
         try:
             self._top_up()
             while self._running:
@@ -77,7 +88,7 @@ class Pipeline:
                 self._top_up()
                 bounds = task.request.bounds
                 for i in range(len(result.batches)):
-                    yield result.batches.popleft(), bounds[i + 1] - bounds[i]
+                    yield result.batches.popleft(), bounds[i + 1] - bounds[i], result.damage.get(i)
                 if result.error:
                     raise result.error
                 self._used -= task.cost
@@ -117,9 +128,8 @@ class Pipeline:
                 break
             self._waiting = None
             self._used += task.cost
-            task.future = submit(
-                self._workers, functools.partial(self._run, task.request, task.job)
-            )
+            work = functools.partial(self._run, task.request, task.job, task.held)
+            task.future, task.held = submit(self._workers, work), []
             self._running.append(task)
             if not self._budget.knows(len(task.request), task.stored):
                 self._measuring = task
@@ -143,20 +153,55 @@ class Pipeline:
         return task
 
     def _claim(self, count: int, overflow: int = 0) -> _Task:
+        if self._ahead:
+            self._ahead.keep_up(self._step, self._reader)
+            overflow += min(self._start_reading().overflow, self._budget.for_requests // 2)
         request = self._plan.request(self._step, count)
         job = self._table.prepare(request, self._reader)
+        news = self._start_reading()
+        cost = self._budget.cost(len(request)) + overflow + news.overflow
+        return _Task(request, job, news.stored, cost, news.held)
+
+    def _start_reading(self) -> News:
         news = self._reader.take_news()
+        fits = sum(chunk.size for chunk in news.chunks) <= self._budget.cache
         for chunk in news.chunks:
             self._stats.bytes_read += chunk.stored_size
-            submit(self._advisor, functools.partial(advise, chunk.files, chunk.blocks))
-        cost = self._budget.cost(len(request)) + overflow + news.overflow
-        return _Task(request, job, news.stored, cost)
+            if not chunk.files.remote:
+                submit(self._advisor, functools.partial(advise, chunk.files, chunk.blocks))
+            elif fits:
+                with self._recycler.serving():
+                    chunk.start()
+        return news
 
-    def _run(self, request: Request, job: Job) -> _Result:
+    def _run(self, request: Request, job: Job, held: list[list[Chunk]]) -> _Result:
         work, began, reading = time.thread_time(), time.perf_counter(), read_clock()
         with self._recycler.serving():
-            batches, error = decode_until_error(self._table, request, job)
+            batches, error, damage = self._decode(request, job, held)
         sample = batches[:: max(1, len(batches) // 2)]
         size = size_in_memory(sample) * len(batches) // max(1, len(sample))
+        if self._finish:
+            decoded, batches = batches, []
+            try:
+                for batch in decoded:
+                    batches.append(self._finish(batch))
+            except Exception as failure:
+                error = failure
         work, elapsed = time.thread_time() - work, time.perf_counter() - began
-        return _Result(deque(batches), error, size, work, elapsed, read_clock() - reading)
+        return _Result(deque(batches), error, size, work, elapsed, read_clock() - reading, damage)
+
+    def _decode(
+        self, request: Request, job: Job, held: list[list[Chunk]]
+    ) -> tuple[list[Batch], Exception | None, dict[int, dict[int, str]]]:
+        if not self._table.skips:
+            return *decode_until_error(self._table, request, job), {}
+        with contextlib.suppress(Exception):  # It comes again below, at its own step.
+            return decode(self._table, request, job), None, {}
+        batches, damage, reader = [], {}, Reader.holding(held)
+        try:
+            for number, single in enumerate(single_batches(request)):
+                batch, damage[number] = mended(self._table, single, reader)
+                batches.append(batch)
+        except Exception as error:
+            return batches, error, damage
+        return batches, None, damage

@@ -3,7 +3,8 @@
 import numpy as np
 
 from feedline.core.errors import ArgumentError, DataError
-from feedline.core.options import GIB, byte_size, format_size, one_of, whole_number
+from feedline.core.layout import Layout
+from feedline.core.options import GIB, MIB, byte_size, format_size, one_of, whole_number
 from feedline.datasets.mixture import mixture_in
 from feedline.datasets.scanning import lengths_of, steps_of
 from feedline.datasets.segments import Segmented
@@ -19,6 +20,7 @@ from feedline.storage.cache import cache_limit
 from feedline.transforms.pad import Pad
 
 _COMPRESSED_GROUP = 16 * GIB
+_REMOTE_UNIT = MIB  # Smaller requests spend most of their time waiting.
 
 
 class Planner:
@@ -56,6 +58,8 @@ class Planner:
         self.table = table.by_steps() if self.segments else table
         sources = self._mixture.sources if self._mixture else [self.table]
         self._layouts = [source.layout() for source in sources]
+        self._units: dict[int | None, list[Layout]] = {None: self._layouts}
+        self.shuffle_unit = min(_REMOTE_UNIT, max(1, self.pool // 256)) if table.remote else None
         self._compressed = any(layout.compressed for layout in self._layouts)
         self.group = _COMPRESSED_GROUP if self._compressed else None
         if group is not None:
@@ -100,7 +104,11 @@ class Planner:
                 "The state is of a longer pass, whose buckets were cut elsewhere. Resume with the "
                 "same epochs."
             )
-        self.group, self.unit = state.shuffle_group, state.unit
+        self.group, self.unit, self.shuffle_unit = (
+            state.shuffle_group,
+            state.unit,
+            state.shuffle_unit,
+        )
 
     def check_cache(self, plan: Plan) -> None:
         """Raise if a shuffle of compressed files would need more than the disk cache holds."""
@@ -114,6 +122,9 @@ class Planner:
 
     def _order(self) -> Order:
         key, shuffle = seed_key(self.seed), Shuffle(self.pool, self.group) if self.shuffle else None
+        if (unit := self.shuffle_unit if self.shuffle else None) and unit not in self._units:
+            self._units[unit] = [layout.in_units(unit) for layout in self._layouts]
+        layouts = self._units[unit or None]
         if self._mixture:
-            return MixedOrder(self._layouts, self._mixture.blend, key, shuffle)
-        return BlockOrder(self._layouts[0], key, shuffle)
+            return MixedOrder(layouts, self._mixture.blend, key, shuffle)
+        return BlockOrder(layouts[0], key, shuffle)

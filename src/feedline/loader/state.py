@@ -29,7 +29,9 @@ class State:
     batching: str | None = None
     """What else shapes the order. It must be the same,"""
     unit: int | None = None
-    """but a loader takes on this: the rows that a bucket was cut to."""
+    """but a loader takes on this: the rows that a bucket was cut to,"""
+    shuffle_unit: int | None = None
+    """and this: the bytes of neighbouring blocks that are shuffled as one."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -53,7 +55,7 @@ class State:
             raise _damaged("epoch")
         if state.position < 0:
             raise _damaged("position")
-        for name in "shuffle_group", "unit":
+        for name in "shuffle_group", "unit", "shuffle_unit":
             if getattr(state, name) is not None and getattr(state, name) < 1:
                 raise _damaged(name)
         return state

@@ -21,6 +21,7 @@ class Batching:
     world_size: int
     last: str
     epochs: int | None
+    skips: bool = False
 
 
 class Plan(ABC):
@@ -113,4 +114,5 @@ class RowPlan(Plan):
 
     def _request(self, rows: Ints, keys: Ints, valid: Array) -> Request:
         bounds = [*range(0, len(rows), self.batching.batch_size), len(rows)]
-        return Request(rows, keys, bounds, {"_valid": valid} if self.batching.last == "pad" else {})
+        marked = self.batching.last == "pad" or self.batching.skips
+        return Request(rows, keys, bounds, {"_valid": valid} if marked else {})

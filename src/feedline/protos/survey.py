@@ -70,6 +70,20 @@ def two_types(key: Key, found: int, before: int, where: str) -> str:
     )
 
 
+def malformed_rows(records: Spans) -> dict[int, str]:
+    """Return the problem of each record that is no valid message, or disagrees with those "
+    "before."""
+    found, done, surveyor = {}, 0, Surveyor()
+    while True:
+        try:
+            surveyor.add(records[done:])
+        except RowError as error:
+            found[done + error.row] = error.problem
+            done += error.row + 1
+        else:
+            return found
+
+
 class Surveyor:
     """Adds records to a survey."""
 

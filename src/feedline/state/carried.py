@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import frameworks
 from feedline.core.errors import ArgumentError, MissingNameError
 from feedline.core.types import Array, Batch, Ints
-from feedline.state import frameworks
 
 VERSION = 1
 

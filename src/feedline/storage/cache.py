@@ -14,6 +14,7 @@ import platformdirs
 from feedline.core.errors import StorageError, printable
 from feedline.core.files import PARTIAL_SUFFIX, atomic_write
 from feedline.core.options import byte_size, format_size
+from feedline.storage.remote import AnyPath, RemotePath
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _ABANDONED_AFTER = 3600  # Seconds without a write, after which a partial file's writer is dead.
@@ -37,7 +38,7 @@ def cache_limit() -> int:
     return byte_size("FEEDLINE_CACHE_SIZE", os.environ.get("FEEDLINE_CACHE_SIZE") or "64GiB")
 
 
-def load_entry(folders: Sequence[Path], name: str) -> bytes | None:
+def load_entry(folders: Sequence[AnyPath], name: str) -> bytes | None:
     """Return what `save_entry` stored in the first folder that has it whole."""
     for folder in folders:
         with contextlib.suppress(OSError):
@@ -50,14 +51,17 @@ def load_entry(folders: Sequence[Path], name: str) -> bytes | None:
     return None
 
 
-def save_entry(folders: Sequence[Path], name: str, content: bytes) -> None:
+def save_entry(folders: Sequence[AnyPath], name: str, content: bytes) -> None:
     """Store `content` in the first folder that takes it. If none does, it is computed again."""
+    stored = content + hashlib.sha256(content).digest()
     for folder in folders:
         with contextlib.suppress(OSError):
+            if isinstance(folder, RemotePath):
+                (folder / name).upload(stored)
+                return
             folder.mkdir(parents=True, exist_ok=True)
             with atomic_write(folder / name) as file:
-                file.write(content)
-                file.write(hashlib.sha256(content).digest())
+                file.write(stored)
             return
 
 
@@ -77,7 +81,7 @@ def one_at_a_time(key: str, kind: str = "file") -> Iterator[None]:
         yield
 
 
-def store_inflated(path: Path, pieces: Iterable[bytes], origin: Path) -> None:
+def store_inflated(path: Path, pieces: Iterable[bytes], origin: AnyPath) -> None:
     """Write the inflated copy of `origin`, and remove the oldest others to stay in the limit."""
     limit = cache_limit()
     try:
@@ -100,6 +104,11 @@ def store_inflated(path: Path, pieces: Iterable[bytes], origin: Path) -> None:
         ) from error
 
 
+def is_abandoned(status: os.stat_result) -> bool:
+    """Return whether the writer of a partial file must be dead."""
+    return status.st_mtime < time.time() - _ABANDONED_AFTER
+
+
 def _make_room(folder: Path, size: int, limit: int) -> None:
     """Listing the folder for each of many files would take quadratic time, so room is reserved."""
     if (room := _reserved.get((folder, limit), 0)) < size:
@@ -114,7 +123,7 @@ def _trim(folder: Path, room: int) -> None:
             status = entry.stat()
             if not entry.name.endswith(PARTIAL_SUFFIX):
                 copies.append((status.st_mtime_ns, status.st_size, entry.path))
-            elif status.st_mtime < time.time() - _ABANDONED_AFTER:
+            elif is_abandoned(status):
                 Path(entry).unlink()
     for _, size, name in sorted(copies, reverse=True):
         if (room := room - size) < 0:

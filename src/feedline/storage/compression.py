@@ -11,7 +11,6 @@ from feedline.core.options import KIB, MIB
 Compression: TypeAlias = Literal["gzip", "zlib"]
 
 _INPUT = 256 * KIB
-_OUTPUT = MIB
 
 
 def compression_of(head: bytes) -> Compression | None:
@@ -23,7 +22,7 @@ def compression_of(head: bytes) -> Compression | None:
     return None
 
 
-def inflate(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
+def inflate(file: BinaryIO, compression: Compression, most: int = MIB) -> Iterator[bytes]:
     """Yield the content of `file` in pieces. It may hold several streams, end to end."""
     flag = igzip_lib.DECOMP_GZIP if compression == "gzip" else igzip_lib.DECOMP_ZLIB
     data = b""
@@ -33,7 +32,7 @@ def inflate(file: BinaryIO, compression: Compression) -> Iterator[bytes]:
         while not stream.eof:
             starved = stream.needs_input and not data and not (data := file.read(_INPUT))
             try:
-                piece = stream.decompress(data, _OUTPUT)
+                piece = stream.decompress(data, most)
             except igzip_lib.IsalError as error:  # type: ignore[misc]
                 raise _damaged(file, compression, f"is damaged ({error})") from None
             if starved and not piece and not stream.eof:

@@ -4,13 +4,17 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from feedline.core.errors import ArgumentError, MissingFileError, StorageError, printable
+from feedline.core.threads import thread_map
+from feedline.storage.remote import AnyPath, RemotePath
+from feedline.storage.stores import IN_FLIGHT
 
-PathLike: TypeAlias = str | os.PathLike[str]
+R = TypeVar("R")
+PathLike: TypeAlias = str | os.PathLike[str] | RemotePath
 Source: TypeAlias = PathLike | Iterable[PathLike]
 
 SIDE_FILES = (
@@ -26,52 +30,68 @@ _ONE_OF_N = re.compile(r"(.*)-\d+-of-(\d+)([^/]*)")
 _SHARDED = re.compile(r"(.+)@([1-9]\d{0,6})(\.[^/]*)?")
 
 
-def find_files(source: Source) -> list[Path]:
-    """Return the files of `source` as absolute paths, sorted."""
+def find_files(source: Source) -> list[AnyPath]:
+    """Return the files of `source` as absolute paths or URLs, sorted."""
     items = (
         [source] if isinstance(source, str | bytes) or not isinstance(source, Iterable) else source
     )
-    files: list[Path] = []
-    matches: set[Path] = set()  # A file that patterns match is read once, however many do.
-    for name in map(local_name, items):
+    named = list(map(as_path, items))
+    absent([path for path in named if isinstance(path, RemotePath) and not _is_pattern(path)])
+    files: list[AnyPath] = []
+    matches: set[AnyPath] = set()  # A file that patterns match is read once, however many do.
+    for path in named:
         try:
-            found = [path.absolute() for path in _expand(name)]
-            if found == [Path(name).absolute()]:
-                files += found
-            else:
-                matches.update(found)
-        except MissingFileError:
-            raise
+            found = [file.absolute() for file in _expand(path)]
         except OSError as error:
-            raise storage_error("list", name, error) from error
+            raise storage_error("list", path, error) from None
+        if found == [path.absolute()]:
+            files += found
+        else:
+            matches.update(found)
     files += matches.difference(files)
     if not files:
         raise ArgumentError("source is an empty list. Give at least one path or pattern.")
     return sorted(files, key=str)
 
 
-def local_name(path: object) -> str:
-    """Return a path that a user passed, as text."""
+def as_path(path: object) -> AnyPath:
+    """Return the path or URL that a user passed."""
+    if isinstance(path, RemotePath):
+        return path
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(name, str) or not name or "\0" in name:
         raise ArgumentError(f"Expected a path, as a string or a Path, not {path!r:.200}.")
-    if url := re.match(r"\w+://", name):
-        raise ArgumentError(f"{url[0]} is a URL. Download or mount the files, and pass a path.")
-    return os.path.expanduser(name)  # noqa: PTH111
+    if re.match(r"\w+://", name):
+        return RemotePath.parse(name)
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
-def shard_paths(path: PathLike, shards: int | None = None) -> list[Path] | None:
+def shard_paths(path: AnyPath, shards: int | None = None) -> list[AnyPath] | None:
     """Return the files of `name@N`, or of `path` in so many shards. None if it is neither."""
-    stem, suffix = os.fspath(path), ""
+    stem, suffix = path.name, ""
     if shards is None:
         if not (match := _SHARDED.fullmatch(stem)):
             return None
         stem, shards, suffix = match[1], int(match[2]), match[3] or ""
-    return [Path(f"{stem}-{i:05d}-of-{shards:05d}{suffix}") for i in range(shards)]
+    return [path.with_name(f"{stem}-{i:05d}-of-{shards:05d}{suffix}") for i in range(shards)]
+
+
+def absent(paths: Sequence[AnyPath]) -> list[AnyPath]:
+    """Return the paths that are no files. Remote ones are asked about together, and remember."""
+    found = map_paths(lambda path: path.is_file(), paths)
+    return [path for path, there in zip(paths, found, strict=True) if not there]
+
+
+def map_paths(work: Callable[[AnyPath], R], paths: Sequence[AnyPath]) -> list[R]:
+    """Return `work(path)` for each, on many threads if it waits for the network."""
+    threads = IN_FLIGHT if any(isinstance(path, RemotePath) for path in paths) else 1
+    return thread_map(lambda path, _: work(path), paths, threads, lambda _: None)
 
 
 def storage_error(action: str, path: PathLike, error: OSError) -> StorageError:
     """Return the error to raise when the system refuses to `action` a file."""
+    if isinstance(error, StorageError):
+        return error
     kind = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
     return kind(
         f"Cannot {action} {printable(path)}: {error.strerror or error}. Check the path, its "
@@ -79,26 +99,38 @@ def storage_error(action: str, path: PathLike, error: OSError) -> StorageError:
     )
 
 
-def _expand(name: str) -> list[Path]:
-    path = Path(name)
+def _is_pattern(path: AnyPath) -> bool:
+    return bool(glob.has_magic(path.key if isinstance(path, RemotePath) else str(path)))
+
+
+def _expand(path: AnyPath) -> list[AnyPath]:
+    name = printable(path)
     if path.is_dir():
-        return _data_files(path.iterdir(), f"The folder {printable(name)} holds")
-    if os.path.lexists(name):
+        return _data_files(path.iterdir(), f"The folder {name} holds")
+    if path.is_file() if isinstance(path, RemotePath) else os.path.lexists(path):
         return [path]
-    if shards := shard_paths(name):
-        if missing := [shard for shard in shards if not shard.exists()]:
+    if shards := shard_paths(path):
+        if missing := absent(shards):
             raise MissingFileError(
-                f"{printable(name)} lacks {len(missing)} of its {len(shards)} shards, first "
+                f"{name} lacks {len(missing)} of its {len(shards)} shards, first "
                 f"{printable(missing[0])}. Restore them, or use a pattern to read the rest."
             )
         return shards
-    if re.search(r"[*?[]", name):
-        matches = map(Path, glob.glob(name, recursive=True))  # noqa: PTH207
-        return _data_files(matches, f"The pattern {printable(name)} matches")
+    if _is_pattern(path):
+        return _data_files(_matches(path), f"The pattern {name} matches")
     raise MissingFileError(f"{printable(path.absolute())} does not exist. Check the path.")
 
 
-def _data_files(paths: Iterable[Path], subject: str) -> list[Path]:
+def _matches(pattern: AnyPath) -> Iterable[AnyPath]:
+    if isinstance(pattern, Path):
+        return map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    folder = pattern.parent
+    while _is_pattern(folder):
+        folder = folder.parent
+    return folder.glob(pattern.key[len(folder.key) :].lstrip("/"))
+
+
+def _data_files(paths: Iterable[AnyPath], subject: str) -> list[AnyPath]:
     found = list(paths)
     if files := [path for path in found if not (_SIDE_FILE.match(path.name) or path.is_dir())]:
         counts: dict[tuple[str, str], re.Match[str]] = {}
@@ -112,7 +144,8 @@ def _data_files(paths: Iterable[Path], subject: str) -> list[Path]:
         return files
     if found:
         raise MissingFileError(
-            f"{subject} only folders and side files, such as {printable(min(found).name)}. Name a "
-            "file outright, or reach into folders with a pattern such as data/*/*."
+            f"{subject} only folders and side files, such as "
+            f"{printable(min(found, key=str).name)}. Name a file outright, or reach into folders "
+            f"with a pattern such as data/*/*."
         )
     raise MissingFileError(f"{subject} no file. Check the path and the working directory.")

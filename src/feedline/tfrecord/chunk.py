@@ -14,6 +14,7 @@ from feedline.core.ragged import offsets_of, owner_of
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Bytes, Ints, Struct, i64
 from feedline.storage import posix
+from feedline.storage.download import Download
 from feedline.storage.posix import read_at, switch_file, will_need
 from feedline.tfrecord import framing
 from feedline.tfrecord.files import TABLE_ENTRY, RecordFiles
@@ -43,11 +44,23 @@ class Chunk:
         """The address of the records' table, once they are read."""
         self._records: Spans | None = None
         self._lock = threading.Lock()
+        self._download: Download | None = None
+        self._buffer: Bytes | None = None
 
     @property
     def stored_size(self) -> int:
         """The bytes of the blocks in their files."""
         return self.size - TABLE_ENTRY * int(self.starts[-1])
+
+    def start(self) -> None:
+        """Set the buffer aside, and start to download any remote blocks into it."""
+        self._buffer = memory.empty(self.size + SLACK)
+        if self.files.remote:
+            index = self.files.blocks[self.blocks]
+            places = TABLE_ENTRY * int(self.starts[-1]) + offsets_of(index["size"])[:-1]
+            shards = np.searchsorted(self.files.layout.shards, self.blocks, "right") - 1
+            ranges = np.stack([index["offset"], index["size"], places], axis=1)
+            self._download = self.files.download(shards, ranges, self._buffer)
 
     def read_unless_begun(self) -> None:
         """Read the blocks, unless another thread is at it."""
@@ -74,7 +87,12 @@ class Chunk:
 
     def _read(self) -> Spans:
         files, count = self.files, int(self.starts[-1])
-        buffer = memory.empty(self.size + SLACK)
+        if self._buffer is None:
+            self.start()
+        if self._download:
+            self._download.wait()
+        buffer, self._buffer, self._download = self._buffer, None, None
+        assert buffer is not None
         table = buffer[: TABLE_ENTRY * count].view(np.int64).reshape(count, 2)
         data = buffer[TABLE_ENTRY * count :]
         done, repaired = 0, None
@@ -139,7 +157,10 @@ def _read(
             if blocks[i] >= shards[shard + 1]:
                 shard = _shard_of(blocks[i], shards, shard + 1)
                 file = switch_file(file, paths[shard, 0])
-            if not _read_block(file, block, data, position, table[row : row + block["count"]]):
+            got = i64(block["size"])  # A remote block is there already.
+            if paths[shard, 1] > 1:
+                got = read_at(file, data, position, got, block["offset"])
+            if not _check_block(block, data, position, got, table[row : row + block["count"]]):
                 stopped = i
                 break
         position += block["size"]
@@ -149,10 +170,9 @@ def _read(
 
 
 @helper
-def _read_block(file: int, block: Struct, data: Bytes, position: int, table: Ints) -> bool:
-    """Read one block and fill `table` with its records. Returns whether all are good."""
+def _check_block(block: Struct, data: Bytes, position: int, got: int, table: Ints) -> bool:
+    """Fill `table` from the `got` bytes that were read of a block. Returns whether all are good."""
     size: int = i64(block["size"])
-    got = read_at(file, data, position, size, block["offset"])
     count, end, digest = check_records(data, position, position + got, table)
     damaged = False
     for i in range(count):

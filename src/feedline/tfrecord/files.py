@@ -9,13 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.damage import Loss
 from feedline.core.layout import Layout
 from feedline.core.progress import progress
 from feedline.core.ragged import offsets_of, owner_of
 from feedline.core.spans import Spans
 from feedline.core.threads import thread_map, usable_cores
-from feedline.core.types import Array, Ints
+from feedline.core.types import Array, Bytes, Ints
 from feedline.storage.cache import cache_folder
+from feedline.storage.download import Download
+from feedline.storage.remote import AnyPath, RemotePath
+from feedline.storage.stores import IN_FLIGHT
+from feedline.tfrecord.framing import framing_error
 from feedline.tfrecord.index import BLOCK
 from feedline.tfrecord.shard import Shard
 
@@ -27,10 +32,15 @@ class RecordFiles:
     """Indexed files. Rows and blocks are numbered through all of them."""
 
     def __init__(
-        self, shards: Sequence[Shard], shared_index: Path | None = None, label: str = "Indexing"
+        self, shards: Sequence[Shard], shared_index: AnyPath | None = None, label: str = "Indexing"
     ) -> None:
         self.shards, self.shared_index = list(shards), shared_index
+        self.skips = any(shard.skips for shard in self.shards)
+        self.remote = any(shard.is_remote for shard in self.shards)
         indexes = self._indexes(label)
+        self.losses = _losses(self.shards, indexes) if self.skips else []
+        """The stretches that were left out of the index."""
+        indexes = [index[index["count"] > 0] for index in indexes] if self.losses else indexes
         self.blocks = np.frombuffer(b"".join(index.data for index in indexes), BLOCK)
         counts = self.blocks["count"].astype(np.int64)
         self.layout = Layout(
@@ -53,7 +63,7 @@ class RecordFiles:
         self.blocks.flags.writeable = False  # As before pickling: kernels are compiled for that.
 
     @property
-    def index_folders(self) -> list[Path]:
+    def index_folders(self) -> list[AnyPath]:
         """Where indexes are looked for and stored, in order."""
         return [*filter(None, [self.shared_index]), cache_folder("indexes")]
 
@@ -66,8 +76,9 @@ class RecordFiles:
 
     @functools.cached_property
     def plain_paths(self) -> Spans:
-        """Where each shard's uncompressed records lie, as C strings."""
-        return Spans.of([os.fsencode(shard.plain_path()) + b"\0" for shard in self.shards])
+        """Where each shard's uncompressed records lie, as C strings. A remote one's is empty."""
+        paths = (shard.plain_path() for shard in self.shards)
+        return Spans.of([os.fsencode(p if isinstance(p, Path) else "") + b"\0" for p in paths])
 
     @functools.cached_property
     def record_sizes(self) -> Array:
@@ -86,9 +97,18 @@ class RecordFiles:
         number = owner_of(row, self.shard_starts)
         return self.shards[number], int(row - self.shard_starts[number])
 
+    def download(self, shards: Ints, ranges: Ints, buffer: Bytes) -> Download:
+        """Start to fetch those of some ranges, each in a shard, that are remote."""
+        remote = [i for i, number in enumerate(shards.tolist()) if self.shards[number].is_remote]
+        paths: list[Any] = [self.shards[number].path for number in shards[remote].tolist()]
+        return Download(paths, ranges[remote], buffer)
+
     def _indexes(self, label: str) -> list[Array]:
         folders = self.index_folders
-        stored = [shard.stored_index(folders) for shard in self.shards]
+        threads = IN_FLIGHT if isinstance(self.shared_index, RemotePath) else 1
+        stored = thread_map(
+            lambda s, _: s.stored_index(folders), self.shards, threads, lambda _: None
+        )
         new = [shard for shard, index in zip(self.shards, stored, strict=True) if index is None]
         # Indexing plain files mostly waits for the disk, so threads outnumber cores.
         threads = min(32, usable_cores() * (1 if any(shard.is_copied for shard in new) else 4))
@@ -97,3 +117,18 @@ class RecordFiles:
                 thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report)
             )
         return [next(built) if index is None else index for index in stored]
+
+
+def _losses(shards: Sequence[Shard], indexes: Sequence[Array]) -> list[Loss]:
+    rows = sum(int(index["count"].sum()) for index in indexes)
+    size = sum(int(index["size"][index["count"] > 0].sum()) for index in indexes)
+    losses = []
+    for shard, index in zip(shards, indexes, strict=True):
+        gaps = np.flatnonzero(index["count"] == 0)
+        records = offsets_of(np.maximum(index["count"], 1))[gaps].tolist()
+        for record, (offset, lost, _, fault) in zip(records, index[gaps].tolist(), strict=True):
+            message = str(framing_error(shard.path, record, offset, -fault))
+            losses.append(
+                Loss(message, max(1, lost * rows // max(1, size)), str(shard.path), record, offset)
+            )
+    return losses

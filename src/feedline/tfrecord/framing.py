@@ -1,7 +1,5 @@
 """The frame around each record: a length and its checksum before it, and a checksum after it."""
 
-from pathlib import Path
-
 import numpy as np
 
 from feedline.core.errors import DataError, printable
@@ -9,6 +7,7 @@ from feedline.core.kernel import brief_kernel, helper, inline
 from feedline.core.native import load32, load64, store32, store64
 from feedline.core.types import Bytes, Ints
 from feedline.storage.compression import Compression, compression_of
+from feedline.storage.remote import AnyPath
 from feedline.tfrecord.crc import advance, checksum, word_checksum
 
 HEADER = 12
@@ -17,7 +16,7 @@ FRAME = HEADER + FOOTER
 LARGEST_RECORD = (1 << 31) - 1  # Protobuf's own limit.
 
 # Faults are negative, so that they can stand in place of a record's size.
-BAD_HEADER, BAD_PAYLOAD, TOO_LARGE, CUT, CHANGED, UNREADABLE = range(-1, -7, -1)
+BAD_HEADER, BAD_PAYLOAD, TOO_LARGE, CUT, CHANGED, UNREADABLE, BAD_STREAM = range(-1, -8, -1)
 
 _RESTORE = "Copy or write the file again."
 PROBLEMS = {
@@ -28,15 +27,16 @@ PROBLEMS = {
     CHANGED: "the file was changed or damaged here after it was indexed. Open it again.",
     UNREADABLE: "the file was removed or cut short after it was opened, or cannot be read. "
     "Check it, and open it again.",
+    BAD_STREAM: f"the compressed stream is damaged or cut short. {_RESTORE}",
 }
 
 
-def place(path: Path, record: int, offset: int) -> str:
+def place(path: AnyPath, record: int, offset: int) -> str:
     """Return the words that locate a record in an error."""
     return f"{printable(path)}, record {record} (byte offset {offset})"
 
 
-def framing_error(path: Path, record: int, offset: int, fault: int) -> DataError:
+def framing_error(path: AnyPath, record: int, offset: int, fault: int) -> DataError:
     """Return the error for a fault that was met while walking through a file."""
     if record == 0 and fault == BAD_HEADER:
         return DataError(
@@ -52,10 +52,19 @@ def first_length(head: bytes) -> int:
     return _first_length(np.frombuffer(head, np.uint8))
 
 
+def mended_length(head: bytes) -> int:
+    """Return the length in a header of which one bit is flipped, or a fault."""
+    word, size = int.from_bytes(head[:HEADER]), min(HEADER, len(head))
+    return max(
+        (first_length((word ^ 1 << bit).to_bytes(size)) for bit in range(8 * size)), default=CUT
+    )
+
+
 def sniff(head: bytes) -> Compression | None:
     """Return how a file is compressed. A header goes first: it can look like GZIP or ZLIB."""
     compression = compression_of(head)
-    return compression if compression and first_length(head) in (BAD_HEADER, CUT) else None
+    plain = not compression or first_length(head) not in (BAD_HEADER, CUT)
+    return None if plain or mended_length(head) >= 0 else compression
 
 
 @inline

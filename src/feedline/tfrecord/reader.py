@@ -36,6 +36,11 @@ class _Shelf:
     chunks: deque[Chunk] = field(default_factory=deque)
     oldest: int = 1
 
+    def enter(self, new: list[Chunk]) -> None:
+        """Give tickets to the blocks of the chunks that come next."""
+        for serial, chunk in enumerate(new, self.oldest + len(self.chunks)):
+            self.tickets[chunk.blocks] = chunk.starts[:-1] + (serial << _PLACE_BITS)
+
 
 @dataclass
 class News:
@@ -46,6 +51,8 @@ class News:
     """The bytes that they, or earlier claims, hold outside the cache until they are done."""
     stored: int = 0
     """About how many bytes their own records have."""
+    held: list[list[Chunk]] = field(default_factory=list)
+    """For each claim on files that skip damage, the chunks that it keeps in memory."""
 
 
 class Reader:
@@ -60,22 +67,42 @@ class Reader:
         self._arrivals: deque[_Shelf] = deque()  # The shelf of each cached chunk, oldest first.
         self._cached = 0
 
+    @classmethod
+    def holding(cls, held: list[list[Chunk]]) -> "Reader":
+        """Return a reader that starts with some chunks, to go over the same rows again."""
+        chunks = dict.fromkeys(chunk for claimed in held for chunk in claimed)
+        reader = cls(sum(chunk.size for chunk in chunks) + 4 * CHUNK_SIZE)
+        for chunk in chunks:
+            shelf = reader._shelf(chunk.files)
+            shelf.enter([chunk])
+            reader._keep(shelf, [chunk], chunk.size)
+        return reader
+
     def claim(self, files: RecordFiles, rows: Ints) -> "Claim":
         """Reserve the blocks that hold `rows`."""
+        claim = self._claim(files, rows)
+        if files.skips:
+            self._news.held.append(claim.chunks[claim.passing :])
+        return claim
+
+    def _shelf(self, files: RecordFiles) -> _Shelf:
         if (shelf := self._shelves.get(files)) is None:
             shelf = self._shelves[files] = _Shelf(np.zeros(len(files.blocks), np.int64))
+        return shelf
+
+    def _claim(self, files: RecordFiles, rows: Ints) -> "Claim":
+        shelf = self._shelf(files)
         oldest, chunks = shelf.oldest, list(shelf.chunks)
         tickets, missing = np.empty((2, len(rows)), np.int64)
         arguments = rows, files.layout.starts, *files.guide, shelf.tickets, oldest, tickets, missing
-        count, stored = _find_tickets(*arguments, files.record_sizes)
+        count, stored, newest = _find_tickets(*arguments, files.record_sizes)
         self._news.stored += stored
         if not count:
-            return Claim(tickets, oldest, chunks, 0)
+            return Claim(tickets, oldest, chunks[: max(0, newest + 1 - oldest)], 0)
 
         blocks = np.sort(missing[:count])
         new = cut_into_chunks(files, blocks)
-        for serial, chunk in enumerate(new, oldest + len(chunks)):
-            shelf.tickets[chunk.blocks] = chunk.starts[:-1] + (serial << _PLACE_BITS)
+        shelf.enter(new)
         _find_tickets(*arguments, files.record_sizes)
         self._news.chunks += new
 
@@ -170,9 +197,12 @@ def _find_tickets(
     tickets: Ints,
     missing: Ints,
     record_sizes: Array,
-) -> tuple[int, int]:
-    """Fill `tickets`, or list the blocks with none. Returns how many, and the rows' bytes."""
-    count = stored = 0
+) -> tuple[int, int, int]:
+    """Fill `tickets`, or list the blocks with none.
+
+    Returns how many those are, the rows' bytes, and the newest chunk that they lie in.
+    """
+    count = stored = newest = 0
     for i in range(len(rows)):
         row = rows[i]
         block, last = guide[row >> shift], guide[(row >> shift) + 1]
@@ -186,7 +216,8 @@ def _find_tickets(
             count += 1
         tickets[i] = block_tickets[block] + row - starts[block]
         stored += record_sizes[block]
-    return count, stored
+        newest = max(newest, tickets[i] >> _PLACE_BITS)
+    return count, stored, newest
 
 
 @brief_kernel

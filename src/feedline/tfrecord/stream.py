@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from feedline.core.options import MIB
 from feedline.core.spans import Spans
 from feedline.core.types import Bytes, Ints
 from feedline.storage.compression import inflate
+from feedline.storage.remote import AnyPath
 from feedline.storage.sources import Source, find_files, storage_error
 from feedline.tfrecord import framing
 from feedline.tfrecord.framing import FRAME, HEADER, check_records
@@ -26,17 +26,17 @@ def read_records(source: Source) -> Iterator[bytes]:
     return itertools.chain.from_iterable(map(_read_file, find_files(source)))
 
 
-def _read_file(path: Path) -> Iterator[bytes]:
+def _read_file(path: AnyPath) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
             compression = framing.sniff(file.peek(HEADER)[:HEADER])
             plain = iter(functools.partial(file.read, MIB), b"")
             yield from _split(path, inflate(file, compression) if compression else plain)
     except OSError as error:
-        raise storage_error("read", path, error) from error
+        raise storage_error("read", path, error) from None
 
 
-def _split(path: Path, pieces: Iterable[bytes]) -> Iterator[bytes]:
+def _split(path: AnyPath, pieces: Iterable[bytes]) -> Iterator[bytes]:
     record = offset = 0
     held: list[bytes] = []
     lacking = HEADER  # Pieces gather until the next record is whole: a length allocates nothing.

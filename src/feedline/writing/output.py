@@ -1,28 +1,35 @@
-"""One file that is being written. It has a hidden name until it is whole."""
+"""One file that is being written. It has a hidden, local name until it is whole."""
 
 import os
 from pathlib import Path
 
 from feedline.core.files import partial_path
 from feedline.core.types import Bytes
+from feedline.storage.cache import cache_folder
 from feedline.storage.compression import Compression, new_compressor
 from feedline.storage.posix import CAN_ADVISE
+from feedline.storage.remote import AnyPath, RemotePath
 from feedline.storage.sources import storage_error
 
 
 class Output:
     """The file is open only while it is appended to, so any number of shards can be written."""
 
-    def __init__(self, path: Path, compression: Compression | None) -> None:
-        self.path, self._partial = path, partial_path(path)
+    def __init__(self, path: AnyPath, compression: Compression | None) -> None:
+        self.path = path
+        self._partial = partial_path(
+            path if isinstance(path, Path) else cache_folder("uploads") / path.name
+        )
         self._compressor = new_compressor(compression) if compression else None
         try:
-            if path.is_dir():
+            if isinstance(path, RemotePath):
+                path.check_writable()
+            elif path.is_dir():
                 raise IsADirectoryError("it is a folder, and a file name is needed")
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self._partial.parent.mkdir(parents=True, exist_ok=True)
             self._partial.touch(exist_ok=False)
         except OSError as error:
-            raise storage_error("write", path, error) from error
+            raise storage_error("write", path, error) from None
 
     def append(self, data: Bytes, *, last: bool = False) -> None:
         """Add bytes. After the last, wait until the disk has them all."""
@@ -37,14 +44,17 @@ class Output:
                 elif CAN_ADVISE:  # This starts the disk on the new bytes, which stay cached.
                     os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
         except OSError as error:
-            raise storage_error("write", self.path, error) from error
+            raise storage_error("write", self.path, error) from None
 
     def publish(self) -> None:
         """Give the file its name."""
         try:
-            self._partial.replace(self.path)
+            if isinstance(self.path, Path):
+                self._partial.replace(self.path)
+            else:
+                self.path.upload(self._partial)
         except OSError as error:
-            raise storage_error("write", self.path, error) from error
+            raise storage_error("write", self.path, error) from None
 
     def discard(self) -> None:
         """Remove the file, unless it was published."""

@@ -15,9 +15,9 @@ from feedline.core.errors import ArgumentError, printable
 from feedline.core.memory import Recycler
 from feedline.core.options import KIB, MIB, one_of, whole_number
 from feedline.core.spans import Spans
-from feedline.core.threads import submit
+from feedline.core.threads import submit, thread_map
 from feedline.storage.compression import Compression
-from feedline.storage.sources import PathLike, local_name, shard_paths
+from feedline.storage.sources import PathLike, as_path, shard_paths
 from feedline.writing.encoding import Encoder
 from feedline.writing.output import Output
 from feedline.writing.values import Rows, batch_lists, fix_kinds
@@ -26,6 +26,7 @@ _COMPRESSIONS: dict[str | None, Compression | None] = {None: None, "gzip": "gzip
 _GATHERED_ROWS = 2048
 _GATHERED_BYTES = MIB
 _QUEUED_BUFFERS = 4
+_UPLOADS = 4
 
 
 class Writer:
@@ -34,8 +35,8 @@ class Writer:
     Threads may share a writer.
 
     Args:
-        path: The file, or with `shards` the stem of `<path>-00000-of-0000N`; `name@N` says both.
-            Files of these names are replaced.
+        path: The file or URL, or with `shards` the stem of `<path>-00000-of-0000N`; `name@N` says
+            both. Files of these names are replaced.
         compression: None, `"gzip"` or `"zlib"`.
         shards: How many files to deal the rows to, in turn.
     """
@@ -47,12 +48,12 @@ class Writer:
         chosen = _COMPRESSIONS[one_of("compression", name, _COMPRESSIONS)]
         if shards is not None:
             shards = whole_number("shards", shards, least=1)
-        if local_name(path).endswith(os.sep) or (shards and shard_paths(path)):
+        stem = as_path(path).absolute()
+        if str(path).endswith(os.sep) or not stem.name or (shards and shard_paths(stem)):
             raise ArgumentError(
-                f"Cannot write to {printable(path)}. Give a file's name, and any shards just once."
+                f"Cannot write to {printable(stem)}. Give a file's name, and any shards just once."
             )
-        stem = os.path.abspath(local_name(path))  # noqa: PTH100
-        self.paths = shard_paths(stem, shards) or [Path(stem)]
+        self.paths = shard_paths(stem, shards) or [stem]
         """The files that will appear."""
         self._outputs: list[Output] = []
         self._disk = ThreadPoolExecutor(1, "feedline-writer")  # It writes while the caller encodes.
@@ -117,8 +118,10 @@ class Writer:
                     self._send(shard, last=True)
                 while self._queued:
                     self._queued.popleft().result()
-                for output in self._outputs:
-                    output.publish()
+                threads = 1 if isinstance(self.paths[0], Path) else _UPLOADS
+                thread_map(
+                    lambda output, _: output.publish(), self._outputs, threads, lambda _: None
+                )
                 self._closed = True
             finally:
                 self._end()

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from feedline.fields.base import Field, column_name
 from feedline.fields.dtypes import stored_type
 from feedline.fields.pictures import Image, Mask
 from feedline.fields.steps import Steps
+from feedline.storage.remote import AnyPath
 from feedline.storage.text import read_text
 
 # The kind of each class in the old form. The new form gives it as the name of a member.
@@ -44,7 +44,7 @@ class Features:
     """Features of other kinds, which are read as they are stored."""
 
 
-def read_features(description: Any, folder: Path) -> Features:
+def read_features(description: Any, folder: AnyPath) -> Features:
     """Return the fields that the content of `features.json` describes."""
     walker = _Walker(folder)
     walker.features.fields = walker.walk(description, (), ())
@@ -52,7 +52,7 @@ def read_features(description: Any, folder: Path) -> Features:
 
 
 class _Walker:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self.features, self._folder = Features(), folder
 
     def walk(self, node: Any, path: tuple[str, ...], lengths: tuple[int, ...]) -> dict[str, Field]:

@@ -12,7 +12,8 @@ from typing import Any
 from feedline.core.errors import ArgumentError, DataError, Error, printable
 from feedline.datasets.tfds.features import Features, read_features
 from feedline.fields.base import Fields
-from feedline.storage.sources import PathLike, local_name
+from feedline.storage.remote import AnyPath
+from feedline.storage.sources import PathLike, as_path
 from feedline.storage.text import read_text
 
 _INFO, _FEATURES = "dataset_info.json", "features.json"
@@ -24,7 +25,7 @@ _VERSION = re.compile(r"\d+\.\d+\.\d+")
 class Split:
     """The shards of a split, and the records in each."""
 
-    paths: list[Path]
+    paths: list[AnyPath]
     lengths: list[int]
 
 
@@ -36,7 +37,7 @@ class TfdsInfo:
         splits: The number of records in each split.
     """
 
-    def __init__(self, folder: Path, info: Any) -> None:
+    def __init__(self, folder: AnyPath, info: Any) -> None:
         self.folder, self.name, self.version = folder, info["name"], info.get("version")
         self.file_format = info.get("fileFormat") or "tfrecord"
         self.shards = {split["name"]: self._split(split) for split in info.get("splits", [])}
@@ -53,7 +54,7 @@ class TfdsInfo:
     @functools.cached_property
     def features(self) -> Features:
         """The fields in each form. A folder from before `features.json` has one unknown feature."""
-        if not (path := self.folder / _FEATURES).exists():
+        if not (path := self.folder / _FEATURES).is_file():
             return Features(unknown=[""])
         with _understanding(path):
             return read_features(json.loads(read_text(path)), self.folder)
@@ -64,7 +65,7 @@ class TfdsInfo:
         total = f"{len(lengths):0{digits}}"
         words = {"DATASET": self.name, "SPLIT": split["name"], "FILEFORMAT": self.file_format}
 
-        def path(number: int) -> Path:
+        def path(number: int) -> AnyPath:
             index = f"{number:0{digits}}"
             own = {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
             name = re.sub(
@@ -84,26 +85,26 @@ def read_tfds(folder: PathLike) -> TfdsInfo:
 
     From a folder of versions it takes the latest, and from one of configs the default or only one.
     """
-    if (info := find_info(Path(local_name(folder)).absolute())) is None:
+    if (info := find_info(as_path(folder).absolute())) is None:
         raise ArgumentError(
-            f"{printable(folder)} is no TFDS folder: it has no {_INFO} that lists splits. Check "
-            f"the path, or name the files without a split."
+            f"{printable(as_path(folder))} is no TFDS folder: it has no {_INFO} that lists splits. "
+            f"Check the path, or name the files without a split."
         )
     return info
 
 
-def find_info(folder: Path) -> TfdsInfo | None:
+def find_info(folder: AnyPath) -> TfdsInfo | None:
     """Return the metadata of a folder, or of the version that it stands for."""
     if not folder.is_dir():
         return None
-    if (folder / _INFO).exists():
+    if (folder / _INFO).is_file():
         return info_in(folder)
     if versions := _versions(folder):
         return info_in(versions[-1])
-    if any(path.is_file() and not path.name.startswith(".") for path in folder.iterdir()):
+    if any(not path.is_dir() and not path.name.startswith(".") for path in folder.iterdir()):
         return None
-    configs = [path.name for path in sorted(folder.iterdir()) if _versions(path)]
-    if (defaults := folder / ".config/metadata.json").exists():
+    configs = sorted(path.name for path in folder.iterdir() if _versions(path))
+    if (defaults := folder / ".config/metadata.json").is_file():
         with _understanding(defaults):
             default = json.loads(read_text(defaults)).get("default_config_name")
         configs = [default] if default in configs else configs
@@ -112,11 +113,11 @@ def find_info(folder: Path) -> TfdsInfo | None:
     return find_info(folder / configs[0]) if configs else None
 
 
-def info_in(folder: Path) -> TfdsInfo | None:
+def info_in(folder: AnyPath) -> TfdsInfo | None:
     """Return the metadata that lies in a folder, unless another tool wrote it."""
     if not (path := folder / _INFO).is_file():
         return None
-    sure = (folder / _FEATURES).exists()
+    sure = (folder / _FEATURES).is_file()
     with contextlib.suppress(*[] if sure else [DataError]), _understanding(path):
         info = json.loads(read_text(path))
         return (
@@ -127,15 +128,14 @@ def info_in(folder: Path) -> TfdsInfo | None:
     return None
 
 
-def _versions(folder: Path) -> list[Path]:
-    found = [
-        path.parent for path in folder.glob(f"*/{_INFO}") if _VERSION.fullmatch(path.parent.name)
-    ]
+def _versions(folder: AnyPath) -> list[AnyPath]:
+    named = (path for path in folder.glob("*.*.*") if _VERSION.fullmatch(path.name))
+    found = [path for path in named if (path / _INFO).is_file()]
     return sorted(found, key=lambda path: list(map(int, path.name.split("."))))
 
 
 @contextlib.contextmanager
-def _understanding(path: Path) -> Iterator[None]:
+def _understanding(path: AnyPath) -> Iterator[None]:
     """Turn any surprise in a file of metadata into an error that names it."""
     try:
         yield

@@ -1,21 +1,23 @@
 """Splits and their slices, such as `train[:90%]+test`."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from feedline.core.damage import Loss
 from feedline.core.errors import ArgumentError, DataError, MissingFileError, printable
 from feedline.core.ragged import offsets_of
 from feedline.datasets.tfds.info import TfdsInfo
+from feedline.storage.remote import AnyPath
+from feedline.storage.sources import absent
 from feedline.tfrecord.files import RecordFiles
 
 _BOUND = r"(?:(-?\d[\d_]{0,20}(?:\.\d+)?)(%|shard)?)?"
 _PART = re.compile(rf"([\w-]+)(?:\[{_BOUND}(:)?{_BOUND}\])?")
 
 
-def select_split(info: TfdsInfo, split: str | None) -> tuple[list[Path], list[range]]:
+def select_split(info: TfdsInfo, split: str | None) -> tuple[list[AnyPath], list[range]]:
     """Return the shards that `split` reaches into, and its ranges of their rows."""
     if info.file_format != "tfrecord":
         raise ArgumentError(
@@ -24,7 +26,7 @@ def select_split(info: TfdsInfo, split: str | None) -> tuple[list[Path], list[ra
         )
     if split is None and len(info.splits) != 1:
         raise ArgumentError(f"{printable(info.folder)} needs split=, one of {list(info.splits)}.")
-    paths: list[Path] = []
+    paths: list[AnyPath] = []
     ranges, done = [], 0
     for name, rows in _parts(info, "all" if split is None else split):
         shards = info.shards[name]
@@ -35,28 +37,41 @@ def select_split(info: TfdsInfo, split: str | None) -> tuple[list[Path], list[ra
             first = done + rows.start - int(starts[used[0]])
             ranges.append(range(first, first + len(rows)))
         done += sum(shards.lengths[number] for number in used)
-    for path in paths:
-        if not path.exists():
-            raise MissingFileError(
-                f"{printable(path)} is missing, but dataset_info.json lists it. Restore it, or "
-                f"open the other shards by a pattern."
-            )
+    for path in absent(paths)[:1]:
+        raise MissingFileError(
+            f"{printable(path)} is missing, but dataset_info.json lists it. Restore it, or "
+            f"open the other shards by a pattern."
+        )
     return paths, ranges
 
 
-def check_lengths(info: TfdsInfo, files: RecordFiles) -> None:
-    """Raise if a shard does not have the records that the metadata says."""
+def checked_ranges(info: TfdsInfo, files: RecordFiles, ranges: list[range]) -> list[range]:
+    """Return `ranges` among the records that there are, which only damage makes fewer than "
+    "listed."""
     listed = {
         p: n
         for split in info.shards.values()
         for p, n in zip(split.paths, split.lengths, strict=True)
     }
-    for shard, count in zip(files.shards, np.diff(files.shard_starts), strict=True):
-        if listed[shard.path] != count:
-            raise DataError(
-                f"{printable(shard.path)} has {count} records, but dataset_info.json says "
-                f"{listed[shard.path]}. Copy the folder again."
+    counts = np.diff(files.shard_starts)
+    for shard, count in zip(files.shards, counts.tolist(), strict=True):
+        if lacking := listed[shard.path] - count:
+            name = printable(shard.path)
+            message = (
+                f"{name} has {count} records, but dataset_info.json says {listed[shard.path]}. "
+                f"Copy the folder again."
             )
+            if not files.skips or lacking < 0:
+                raise DataError(message)
+            known = [loss.rows for loss in files.losses if loss.file == str(shard.path)]
+            if not known or lacking > sum(known):
+                files.losses.append(Loss(message, lacking - sum(known), str(shard.path)))
+    starts = offsets_of([listed[shard.path] for shard in files.shards])[:-1]
+
+    def moved(row: int) -> int:
+        return int((row - starts).clip(0, counts).sum())
+
+    return [range(moved(rows.start), moved(rows.stop)) for rows in ranges]
 
 
 def _parts(info: TfdsInfo, split: str) -> list[tuple[str, range]]:

@@ -1,4 +1,4 @@
-"""The few operations on states, in whichever of NumPy, PyTorch and JAX holds them.
+"""The few operations on arrays, in whichever of NumPy, PyTorch and JAX holds them.
 
 No framework is imported: one whose array is here has been already.
 """
@@ -45,3 +45,27 @@ def chosen(fresh: Array, initial: Any, saved: Any) -> Any:
     """Return `initial` in the rows that are `fresh`, and `saved` in the others."""
     mask = beside(fresh.reshape(-1, *[1] * initial.ndim), saved)
     return library_of(saved).where(mask, beside(initial, saved, saved.dtype), saved)
+
+
+def on_host(array: Any) -> Array:
+    """Return an array as NumPy's."""
+    return np.array(array.cpu().numpy() if library_of(array).__name__ == "torch" else array)
+
+
+def taken_or(values: Any, items: Array, fill: Any) -> Any:
+    """Return `values[items]` beside `values`, with `fill` where an item is -1."""
+    filling = beside(np.full((1, *values.shape[1:]), fill), values, values.dtype)
+    return library_of(values).concatenate([values, filling])[beside(items, values)]
+
+
+def moved(values: Any, *arguments: Any, **options: Any) -> Any:
+    """Return `values.to(...)`, for a list of tensors too. Bytes stay where they are."""
+    if isinstance(values, list):
+        return [moved(item, *arguments, **options) for item in values]
+    return values.to(*arguments, **options) if hasattr(values, "to") else values
+
+
+def moved_like(numbers: Any, values: Any) -> Any:
+    """Return offsets or indices on the device of `values`, with their own dtype."""
+    like = getattr(values, "offsets", values)
+    return moved(numbers, like.device) if hasattr(like, "to") else numbers

@@ -1,0 +1,75 @@
+"""`feedline inspect`: what is in the files."""
+
+from argparse import Namespace
+from typing import Any
+
+from feedline.cli.output import counted, print_json, say, size_text, width
+from feedline.core.errors import printable
+from feedline.datasets.display import short_text
+from feedline.inspection.description import Description
+from feedline.inspection.sources import Found
+
+_LONGEST_KEY = 32
+
+
+def run(options: Namespace) -> None:
+    facts = Description(Found.of(options.sources, options.split), everything=options.all).to_dict()
+    if options.json:
+        print_json(facts)
+        return
+    compression = " and ".join(facts["compression"]).replace("none", "uncompressed")
+    records = f"{'' if facts['records_exact'] else 'about '}{counted(facts['records'], 'record')}"
+    say(f"{counted(facts['files'], 'file')}, {size_text(facts['bytes'])}, {compression}: {records}")
+    if tfds := facts["tfds"]:
+        splits = ", ".join(f"{name} ({count:,})" for name, count in tfds["splits"].items())
+        say(f"TFDS {tfds['name']} {tfds['version']}, with the splits {splits}")
+    if not facts["records_read"]:
+        return
+    least, mean, most = map(size_text, facts["record_sizes"])
+    kind = f"{facts['kind']}s" if facts["keys"] else "Records, which are no Examples,"
+    say(f"{kind} of {least}" + (f" to {most}, {mean} on average" if least != most else ""))
+    if not facts["complete"]:
+        say(f"This is from a sample of {facts['records_read']:,} records. --all reads every one.")
+    if facts["keys"]:
+        _print_keys(facts["keys"], facts["records_read"])
+    for number, warning in enumerate(facts["warnings"]):
+        print(end="" if number else "\n")
+        say(f"Warning: {warning}", "  ")
+    print(f"\n{facts['fields']}")
+
+
+def _print_keys(keys: list[dict[str, Any]], records: int) -> None:
+    rows = [["key", "type", "in", "length", "range"]]
+    for key in keys:
+        share = key["records"] / records
+        rows.append(
+            [
+                printable(key["key"]),
+                "picture" if key["picture"] else key["type"],
+                "all" if share == 1 else f"{min(max(share, 0.01), 0.99):.0%}",
+                _span(key["lengths"]) + " steps" * key["feature_list"],
+                _span(key["sizes"]) + " B" if "sizes" in key else _span(key["range"]),
+            ]
+        )
+    widths = [min(_LONGEST_KEY, max(map(len, column))) for column in zip(*rows, strict=True)]
+    room = width() - sum(widths) - 2 * len(widths)
+    print()
+    for row, facts in zip(rows, [None, *keys], strict=True):
+        if len(row[0]) > widths[0]:  # A key is never cut, since people copy it.
+            print(row[0])
+            row[0] = ""
+        line = "  ".join(map(str.ljust, row, widths))
+        example = _example(facts, max(room, 12)) if facts else "example"
+        print(f"{line}  {example}".rstrip() if room >= 7 else line.rstrip())
+
+
+def _example(key: dict[str, Any], room: int) -> str:
+    text = key["picture"] or ", ".join(short_text(value, 80) for value in key["example"])
+    if "sizes" in key and text.startswith("<") and not key["picture"]:
+        text = "binary"
+    return text if len(text) <= room else text[: room - 3] + "..."
+
+
+def _span(ends: list[Any]) -> str:
+    texts = (f"{end:.3g}" if abs(end) >= 1e9 or end % 1 else str(int(end)) for end in ends)
+    return "..".join(dict.fromkeys(texts))

@@ -1,0 +1,23 @@
+"""`feedline verify`: whether the files are whole."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from feedline.cli.main import BAD_DATA
+from feedline.cli.output import counted, report, size_text
+from feedline.inspection.sources import Found
+from feedline.inspection.verification import verify
+
+
+def run(options: Namespace) -> int:
+    found = Found.of(options.sources, options.split)
+    verdict = verify(found.paths, found.info, messages=options.messages, pictures=options.pictures)
+    faults = [{k: v for k, v in asdict(fault).items() if k != "rows"} for fault in verdict.faults]
+    report(
+        options,
+        {"files": len(found.paths), "records": verdict.records, "faults": faults},
+        *(fault.message for fault in verdict.faults),
+        f"{counted(verdict.records, 'record')} in {counted(len(found.paths), 'file')}, "
+        f"{size_text(verdict.size)}: {counted(len(faults), 'fault') if faults else 'no faults'}.",
+    )
+    return BAD_DATA if faults else 0

@@ -1,0 +1,74 @@
+"""Values as short, harmless text, for terminals and notebooks."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import RowError, printable
+from feedline.core.ragged import RaggedArray
+from feedline.core.spans import Spans
+from feedline.images.headers import read_headers
+from feedline.images.pixels import FORMAT_NAMES
+
+_CELL = 60
+
+
+def picture_text(data: bytes) -> str | None:
+    """Return the format and size of an encoded picture, if that is what `data` is."""
+    try:
+        picture = read_headers(Spans.of([data]), indices=False, narrow=True).table[0]
+    except RowError:
+        return None
+    kind, *shape = picture[["format", "height", "width", "channels"]].item()
+    return f"{FORMAT_NAMES[kind]} {'x'.join(map(str, shape))}"
+
+
+def short_text(value: Any, width: int) -> str:
+    """Return about `width` characters of a value, with no control character."""
+    if isinstance(value, bytes):
+        if picture := picture_text(value):
+            return f"<{picture}>"
+        text = value[: 4 * width].decode(errors="replace")[:width]
+        if "\ufffd" in text or "\0" in text:
+            return f"<{len(value):,} bytes>"
+        value = text
+    if isinstance(value, str):
+        return clipped(repr(value), width)
+    if isinstance(value, np.ndarray) and value.ndim > 2:
+        return f"<{value.dtype} {list(value.shape)}>"
+    if isinstance(value, list | RaggedArray) or np.ndim(value):
+        items: list[str] = []
+        for item in value:
+            if items and sum(map(len, items)) + 2 * len(items) + len(items[-1]) > width - 16:
+                return f"[{', '.join(items)}, ... {len(value):,} in all]"
+            items.append(short_text(item, max(12, width - 18 * (len(value) > 1) - 2)))
+        return f"[{', '.join(items)}]"
+    return (
+        f"{value:.5g}"
+        if isinstance(value, float | np.floating)
+        else clipped(printable(value), width)
+    )
+
+
+def clipped(text: str, width: int) -> str:
+    """Return `text`, or its start and dots."""
+    return text if len(text) <= width else text[: max(1, width - 3)] + "..."
+
+
+def html_table(rows: Sequence[Any], total: int) -> str:
+    """Return the first rows of a dataset as a table."""
+    named = [row if isinstance(row, Mapping) else {"": row} for row in rows]
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        # A notebook would typeset what lies between two dollar signs, unless it is in <code>.
+        inner = "".join(f"<{tag}><code>{html.escape(cell)}</code></{tag}>" for cell in cells)
+        return f"<tr>{inner}</tr>"
+
+    head = line("th", ["", *(map(printable, named[0]) if named else ())])
+    body = (
+        line("td", [str(n), *(short_text(v, _CELL) for v in row.values())])
+        for n, row in enumerate(named)
+    )
+    return f"<table>{head}{''.join(body)}</table><p>{total:,} rows</p>"

@@ -1,0 +1,186 @@
+"""The description of a source, from a sample of its records or from them all."""
+
+import collections
+import itertools
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core.options import MIB
+from feedline.core.progress import progress
+from feedline.core.spans import Spans
+from feedline.core.threads import Tick
+from feedline.fields.base import Field
+from feedline.fields.inference import infer_fields, names_of
+from feedline.fields.pictures import Image
+from feedline.fields.record import Payload
+from feedline.fields.steps import Steps
+from feedline.inspection.keys import KeyFacts, Values, values_in
+from feedline.inspection.sources import Found, are_examples
+from feedline.protos.parser import Key
+from feedline.protos.survey import Survey, Surveyor, malformed_rows, merge_surveys
+from feedline.protos.wire import BYTES, FLOATS, KIND_NAMES
+from feedline.tfrecord.framing import FRAME
+from feedline.tfrecord.shard import Shard
+from feedline.tfrecord.stream import read_records
+
+LABEL = re.compile(r"label|class|target|category|^y$", re.IGNORECASE)
+
+_SAMPLE_FILES, _SAMPLE_SIZE = 16, 64 * MIB
+_RECORD_COST = 256  # Bytes that a record counts for beyond its own, so that tiny ones end too.
+_BATCH_SIZE = 4 * MIB
+_MOST_CLASSES, _LEAST_ROWS = 100_000, 100
+
+
+class Description:
+    """A sample is the start of up to 16 files, spread over them all."""
+
+    def __init__(self, found: Found, *, everything: bool = False) -> None:
+        self._found, self._shards = found, Shard.of_all(found.paths)
+        self.records = self._size = self._unparsed = 0
+        self._sizes: list[int] = []
+        self._keys: dict[Key, KeyFacts] = {}
+        self._files: dict[str, int] = collections.Counter()  # The Examples that were read of each.
+        self._survey = Survey(0, {})
+        self._labels: dict[Key, _Labels] = collections.defaultdict(_Labels)
+        count = len(self._shards) if everything else min(len(self._shards), _SAMPLE_FILES)
+        chosen = [self._shards[i] for i in np.linspace(0, len(self._shards) - 1, count, dtype=int)]
+        self.complete, self._stored = count == len(self._shards), 0.0
+        with progress("Reading", sum(shard.size for shard in chosen)) as tick:
+            for shard in chosen:
+                self._read(shard, np.inf if everything else _SAMPLE_SIZE / count, tick)
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """Fields that read these records, and decode their pictures."""
+        if self._unparsed or not self._survey.keys:
+            return {"record": Payload()}
+        fields, names = infer_fields(self._survey), names_of(self._survey)
+        for name, key in names.items():
+            _, least, most = self._survey.keys[key]
+            if len(self._keys[key].kinds) > 1:
+                del fields[name]
+            elif self._keys[key].pictures and (least == most == 1 or not key.listed):
+                image = Image(key=key.name)
+                fields[name] = image if least == most == 1 and not key.listed else Steps(image)
+        return fields or {"record": Payload()}
+
+    def to_dict(self) -> dict[str, Any]:
+        size, info = sum(shard.size for shard in self._shards), self._found.info
+        records = (
+            self.records if self.complete else round(self.records * size / max(1, self._stored))
+        )
+        if info and not self.complete:
+            listed = (zip(s.paths, s.lengths, strict=True) for s in info.shards.values())
+            records = sum(map(dict(itertools.chain(*listed)).__getitem__, self._found.paths))
+        kind = "SequenceExample" if any(key.listed for key in self._keys) else "Example"
+        return {
+            "files": len(self._shards),
+            "bytes": size,
+            "compression": sorted({shard.compression or "none" for shard in self._shards}),
+            "records": records,
+            "records_exact": self.complete or bool(info),
+            "records_read": self.records,
+            "complete": self.complete,
+            "record_sizes": self._sizes
+            and [min(self._sizes), self._size // self.records, max(self._sizes)],
+            "kind": kind if self._keys else "other",
+            "tfds": info and {"name": info.name, "version": info.version, "splits": info.splits},
+            "keys": [self._keys[key].to_dict() for key in sorted(self._keys)],
+            "warnings": list(self._warnings()),
+            "fields": self._code(),
+        }
+
+    def _read(self, shard: Shard, budget: float, tick: Tick) -> None:
+        stream, examples, size = read_records(shard.path), None, 0
+        while batch := _next_batch(stream):
+            records = Spans.of(batch)
+            self.records, self._size = self.records + len(batch), self._size + records.total
+            self._sizes = [
+                min([*self._sizes, int(records.sizes.min())]),
+                max([*self._sizes, int(records.sizes.max())]),
+            ]
+            if examples := are_examples(batch) if examples is None else examples:
+                records = records[np.delete(np.arange(len(batch)), list(malformed_rows(records)))]
+                self._add(records, str(shard.path))
+            self._unparsed += len(batch) - len(records) * bool(examples)
+            size += records.total + FRAME * len(batch)
+            if (budget := budget - records.total - _RECORD_COST * len(batch)) < 0 and next(
+                stream, None
+            ) is not None:
+                sample = b"".join(batch)[:MIB] or b" "
+                ratio = len(zlib.compress(sample)) / len(sample) if shard.compression else 1
+                self.complete, self._stored = False, self._stored + min(shard.size, size * ratio)
+                return
+        self._stored += shard.size
+        tick(shard.size)
+
+    def _add(self, records: Spans, file: str) -> None:
+        survey = Surveyor().add(records)
+        self._survey = merge_surveys([self._survey, survey])
+        self._files[file] += len(records)
+        for found in values_in(records, survey):
+            self._keys.setdefault(found.key, KeyFacts(found.key)).add(found, file)
+            if LABEL.search(found.key.name) and found.kind != FLOATS and (found.counts == 1).all():
+                self._labels[found.key].add(found)
+
+    def _warnings(self) -> Iterator[str]:
+        if self._unparsed and self._keys:
+            yield f"{self._unparsed:,} records are no Examples, or give a key a second type."
+        drifting: dict[tuple[str, str], list[str]] = {}
+        for key, facts in sorted(self._keys.items()):
+            if len(facts.kinds) > 1:
+                kinds = (f"{KIND_NAMES[kind]} in {file}" for kind, file in facts.kinds.items())
+                yield f"{key.name!r} is {' and '.join(kinds)}, so the fields leave it out."
+            whole = [file for file, count in facts.files.items() if count == self._files[file]]
+            if whole and (without := [file for file in self._files if file not in facts.files]):
+                drifting.setdefault((whole[0], without[0]), []).append(repr(key.name))
+        for (whole_file, other), names in drifting.items():
+            listed = ", ".join(names[:3]) + f" and {len(names) - 3} more keys" * (len(names) > 3)
+            yield f"Every record of {whole_file} has {listed}, but none of {other} has."
+        for key, labels in self._labels.items():
+            if labels.look_sorted(self.complete):
+                yield f"The records look sorted by {key.name!r}. Load them with shuffle=True."
+
+    def _code(self) -> str:
+        """Names are written as Python literals, so no key can end its string."""
+        info, lines = self._found.info, []
+        for name, field in ((info and info.fields) or self.fields).items():
+            text = re.sub(r"^(Steps\()?", lambda m: "fl.Steps(fl." if m[1] else "fl.", repr(field))
+            text = text.replace(f", key={name!r}", "").replace(f"(key={name!r}", "(")
+            lines.append(f"    {name!r}: {repr(name) if info and info.fields else text},\n")
+        return f"fields = {{\n{''.join(lines)}}}"
+
+
+class _Labels:
+    """How often a label changes from one record to the next."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[Any] = collections.Counter()
+        self._changes = 0
+
+    def add(self, found: Values) -> None:
+        if len(self._counts) < _MOST_CLASSES:
+            labels = found.values.to_objects() if found.kind == BYTES else found.values
+            self._counts.update(map(hash, labels.tolist()))
+            self._changes += int(np.count_nonzero(labels[1:] != labels[:-1]))
+
+    def look_sorted(self, complete: bool) -> bool:
+        """A sample that shows one label may be the start of sorted data."""
+        rows = self._counts.total()
+        by_chance = rows - sum(count * count for count in self._counts.values()) / max(1, rows)
+        if len(self._counts) == 1:
+            return not complete and rows >= _LEAST_ROWS
+        return by_chance >= 20 and self._changes < by_chance / 4
+
+
+def _next_batch(records: Iterator[bytes]) -> list[bytes]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        if (size := size + len(record) + _RECORD_COST) > _BATCH_SIZE:
+            break
+    return batch

@@ -1,0 +1,152 @@
+"""A contact sheet of a batch's pictures, with their labels, boxes, masks and keypoints."""
+
+import colorsys
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.core.errors import ArgumentError
+from feedline.core.frameworks import on_host
+from feedline.core.options import whole_number
+from feedline.core.ragged import RaggedArray
+from feedline.core.types import Array, Batch
+from feedline.datasets.dataset import Dataset, table_of
+from feedline.datasets.display import short_text
+from feedline.fields.roles import Role
+from feedline.inspection.description import LABEL
+from feedline.loader.loader import Loader
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MASK = re.compile(r"mask|segmentation", re.IGNORECASE)
+
+_TILE, _CAPTION, _GAP, _COLUMNS = 192, 16, 4, 6
+_PALETTE = np.array([colorsys.hsv_to_rgb(n * 0.618 % 1, 0.9, 255) for n in range(256)])
+
+
+def preview(rows: Dataset | Loader | Batch, count: int = 18) -> "Image":
+    """Return a contact sheet of the first rows of a dataset, a loader or a batch.
+
+    It is a Pillow image: a notebook shows it, and `.save(path)` writes it. A sequence shows up to
+    six frames. Of a bare batch, names and shapes decide what is a picture, a mask or a box.
+    """
+    from PIL import Image
+
+    count, roles = whole_number("count", count, least=1, most=1024), {}
+    if isinstance(rows, Dataset) and len(rows):
+        rows = Loader(rows, count, shard=(0, 1))
+    if isinstance(rows, Loader):
+        roles, rows = table_of(rows.dataset).roles, rows.batch_at(0)
+    if not isinstance(rows, Mapping):
+        raise ArgumentError(f"There is nothing to show in {rows!r:.80}. Give rows of pictures.")
+    columns = {name: column for name, column in rows.items() if not name.startswith("_")}
+    lines = [
+        list(_tiles({name: _plain(column[row]) for name, column in columns.items()}, roles, row))
+        for row in range(min(count, *map(len, rows.values())))
+    ]
+    if not any(lines):
+        raise ArgumentError(f"None of {list(columns)!r:.300} holds pictures. Read them with Image.")
+    if max(map(len, lines)) <= _COLUMNS // 2:
+        lines = [[tile for line in lines for tile in line]]
+    lines = [line[i : i + _COLUMNS] for line in lines for i in range(0, len(line), _COLUMNS)]
+    width, height = _TILE + _GAP, _TILE + _CAPTION + _GAP
+    sheet = Image.new(
+        "RGB", (width * max(map(len, lines)) + _GAP, height * len(lines) + _GAP), "white"
+    )
+    for y, line in enumerate(lines):
+        for x, tile in enumerate(line):
+            sheet.paste(tile, (_GAP + x * width, _GAP + y * height))
+    return sheet
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, list | RaggedArray | bytes) else on_host(value)
+
+
+def _kind(name: str, value: Any, roles: Mapping[str, Role]) -> str:
+    if name in roles and roles[name].kind != "other":
+        return roles[name].kind
+    shape = np.shape(value[0] if isinstance(value, list | RaggedArray) and len(value) else value)
+    if len(shape) > 1 and min(shape[-3:-1] if len(shape) > 2 else shape) >= 8 and MASK.search(name):
+        return "mask"
+    if len(shape) > 2 and shape[-1] in (1, 3, 4) and min(shape[-3:-1]) >= 8 and "box" not in name:
+        return "image"
+    return "boxes" if shape[-1:] == (4,) and re.search("box|object", name) else "other"
+
+
+def _tiles(row: dict[str, Any], roles: Mapping[str, Role], number: int) -> Iterator["Image"]:
+    kinds = {name: _kind(name, value, roles) for name, value in row.items()}
+    labels = [
+        _label(value, roles.get(name))
+        for name, value in row.items()
+        if kinds[name] == "other" and LABEL.search(name)
+    ]
+    for name in (name for name in row if kinds[name] == "image"):
+        timed = isinstance(row[name], list) or np.ndim(row[name]) > 3
+        frames = len(row[name]) if timed else 1
+        for step in np.linspace(0, frames - 1, min(frames, _COLUMNS), dtype=int).tolist():
+            marks = [
+                (kind, row[other][step] if timed else row[other])
+                for other, kind in kinds.items()
+                if kind in ("mask", "boxes", "keypoints")
+                and (not timed or len(row[other]) == frames)
+            ]
+            caption = f"#{number}{f' t={step}' * timed} {' '.join(filter(None, labels))}"
+            yield _tile(np.asarray(row[name][step] if timed else row[name]), marks, caption)
+
+
+def _label(value: Any, role: Role | None) -> str:
+    if isinstance(value, list | RaggedArray) or np.ndim(value) > 1:
+        return ""
+    items = np.asarray(value, object if isinstance(value, bytes) else None).reshape(-1)
+    if items.dtype.kind == "f" and len(items) > 1 and items.sum() == items.max() == 1:
+        items = np.flatnonzero(items)  # It is one-hot.
+    names = dict(enumerate(role.class_names or ())) if role else {}
+    return ",".join(short_text(names.get(item, item), 20).strip("'") for item in items[:4].tolist())
+
+
+def _tile(pixels: Array, marks: list[tuple[str, Any]], caption: str) -> "Image":
+    from PIL import Image, ImageDraw
+
+    pixels = np.atleast_3d(pixels)
+    colours = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, 2)
+    if colours.dtype != np.uint8:
+        colours = np.nan_to_num(colours.astype(float), posinf=0, neginf=0)
+        colours = (colours - colours.min()) * 255 / (np.ptp(colours) or 1)
+    for mask in (np.asarray(mask) for kind, mask in marks if kind == "mask"):
+        mask = mask[..., 0] if mask.shape[-1] == 1 else mask
+        if mask.ndim == 3:  # It is one-hot, or has a layer for each object.
+            layers = mask.shape[:2] != colours.shape[:2]
+            mask = (
+                (mask.astype(bool).T * np.arange(1, len(mask) + 1)).max(-1, initial=0).T
+                if layers
+                else mask.argmax(-1)
+            )
+        if mask.shape == colours.shape[:2]:
+            colours = np.where(
+                mask[..., None] > 0, (colours + _PALETTE[mask.astype(int) % 256]) / 2, colours
+            )
+    scale = _TILE / max(colours.shape[:2])
+    size = np.maximum(1, np.round(np.array(colours.shape[1::-1]) * scale).astype(int))
+    picture = Image.fromarray(colours.astype(np.uint8)).resize(
+        tuple(size.tolist()), Image.Resampling.NEAREST if scale > 2 else None
+    )
+    pen = ImageDraw.Draw(picture)
+    for kind, shapes in marks:
+        if kind in ("boxes", "keypoints"):
+            points = np.nan_to_num(np.asarray(shapes)).clip(0, 1)
+            points = (
+                points.reshape(-1, 2, 2) if kind == "boxes" else points[..., :2].reshape(-1, 1, 2)
+            )
+            for corners in points[points.any((1, 2))][..., ::-1] * (size - 1):
+                reach = 2 * (kind == "keypoints")
+                pen.rectangle(
+                    [*corners.min(0) - reach, *corners.max(0) + reach], outline="lime", width=2
+                )
+    tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), "white")
+    tile.paste(picture, (0, _TILE - picture.height))
+    ImageDraw.Draw(tile).text((0, _TILE + 2), caption, "black")
+    return tile

@@ -1,0 +1,57 @@
+"""The files and records of any source, with no index."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from feedline.core.errors import DataError
+from feedline.datasets.opening import find_shards, parse
+from feedline.datasets.tfds.info import TfdsInfo, find_info
+from feedline.storage.remote import AnyPath
+from feedline.storage.sources import Source, as_path
+from feedline.tfrecord.stream import read_records
+
+_PROBED = 8
+
+
+@dataclass(frozen=True)
+class Found:
+    """What some names stand for. A TFDS folder with no split stands for all of them."""
+
+    source: Source
+    split: str | None
+    info: TfdsInfo | None
+    paths: list[AnyPath]
+    ranges: list[range] | None
+
+    @classmethod
+    def of(cls, names: Sequence[str], split: str | None = None) -> "Found":
+        source = names[0] if len(names) == 1 else list(names)
+        if split is None and len(names) == 1 and find_info(as_path(names[0]).absolute()):
+            split = "all"
+        return cls(source, split, *find_shards(source, split))
+
+    def records(self) -> Iterator[bytes]:
+        """Yield the payloads in order."""
+        stream, done = itertools.chain.from_iterable(map(read_records, self.paths)), 0
+        if self.ranges is None:
+            yield from stream
+        for rows in self.ranges or ():
+            yield from itertools.islice(stream, rows.start - done, rows.stop - done)
+            done = rows.stop
+
+    def holds_examples(self) -> bool:
+        return are_examples(list(itertools.islice(self.records(), _PROBED)))
+
+
+def are_examples(records: Sequence[bytes]) -> bool:
+    """Return whether most of the first few records are Examples or SequenceExamples."""
+    return 2 * sum(map(is_example, records[:_PROBED])) > len(records[:_PROBED])
+
+
+def is_example(record: bytes) -> bool:
+    """Return whether a record parses, and has a key or is empty."""
+    try:
+        return not record or bool(parse([record]))
+    except DataError:
+        return False

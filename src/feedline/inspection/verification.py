@@ -1,0 +1,141 @@
+"""Checking every record of some files, on past each fault."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feedline.core.damage import Loss
+from feedline.core.errors import DataError, Error, RowError
+from feedline.core.memory import Recycler
+from feedline.core.progress import progress
+from feedline.core.ragged import owner_of
+from feedline.core.spans import Spans
+from feedline.core.threads import Tick, thread_map, usable_cores
+from feedline.core.types import Array, Ints
+from feedline.datasets.tfds.info import TfdsInfo
+from feedline.datasets.tfds.splits import checked_ranges
+from feedline.images.headers import read_headers
+from feedline.images.portable import decode_frames
+from feedline.inspection.keys import values_in
+from feedline.inspection.sources import are_examples
+from feedline.protos.survey import Surveyor, malformed_rows
+from feedline.protos.wire import BYTES
+from feedline.storage.remote import AnyPath
+from feedline.tfrecord import framing
+from feedline.tfrecord.chunk import CHUNK_SIZE, Chunk, cut_into_chunks
+from feedline.tfrecord.files import RecordFiles
+from feedline.tfrecord.shard import Shard
+
+_PICTURE = re.compile(
+    rb"\xff\xd8\xff.[\0-\x7f]|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0.[\0-\4]\0\0", re.DOTALL
+)
+
+
+@dataclass
+class Verdict:
+    """The records that were checked, and the faults in the order of their files."""
+
+    records: int = 0
+    size: int = 0
+    faults: list[Loss] = field(default_factory=list)
+
+
+class _FreshShard(Shard):
+    def stored_index(self, folders: Sequence[AnyPath]) -> Array | None:
+        return None  # A stored index, or an inflated copy, is of the file as it once was.
+
+
+def verify(
+    paths: Sequence[AnyPath],
+    info: TfdsInfo | None,
+    *,
+    messages: bool = False,
+    pictures: bool = False,
+) -> Verdict:
+    """Check both checksums of every record, and perhaps each Example and the pictures in it."""
+    verdict, threads, shards = Verdict(), usable_cores(), []
+    for path in paths:
+        try:
+            shards.append(_FreshShard(path, skips=True))
+        except Error as error:
+            verdict.faults.append(Loss(str(error), file=str(path)))
+    verdict.size, recycler = sum(shard.size for shard in shards), Recycler(2 * threads * CHUNK_SIZE)
+
+    def check(files: RecordFiles, part: tuple[int, Ints], tick: Tick) -> list[Loss]:
+        number, chunk = part[0], Chunk(files, part[1])
+        with recycler.serving():
+            problems = _problems(chunk.records(), messages or pictures, pictures)
+        shard, whole = (
+            files.shards[number],
+            files.layout.sizes[slice(*files.layout.shards[number : number + 2])].sum(),
+        )
+        tick(int(shard.size * chunk.size / whole))
+        first, faults = files.shard_of(int(files.layout.starts[chunk.blocks[0]]))[1], []
+        gaps = (
+            [
+                loss.offset
+                for loss in files.losses
+                if loss.file == str(shard.path) and loss.offset is not None
+            ]
+            if problems
+            else []
+        )
+        for (row, problem), offset in zip(
+            problems.items(), chunk.offsets(np.array(list(problems), int)).tolist(), strict=True
+        ):
+            record = first + row + int(np.searchsorted(gaps, offset))
+            message = f"{framing.place(shard.path, record, offset)}: {problem}"
+            faults.append(Loss(message, 1, str(shard.path), record, offset))
+        return faults
+
+    with progress("Verifying", verdict.size) as report:
+        for start in range(
+            0, len(shards), 2 * threads
+        ):  # The cache must hold their inflated copies.
+            files = RecordFiles(shards[start : start + 2 * threads], label="")
+            try:
+                if info:
+                    checked_ranges(info, files, [])
+            except DataError as error:
+                verdict.faults.append(Loss(str(error)))
+            edges = files.layout.shards
+            parts = [
+                (n, chunk.blocks)
+                for n in range(len(files.shards))
+                for chunk in cut_into_chunks(files, np.arange(*edges[n : n + 2]))
+            ]
+            found = thread_map(functools.partial(check, files), parts, threads, report)
+            verdict.faults += [*files.losses, *(fault for faults in found for fault in faults)]
+            verdict.records += len(files)
+    verdict.faults.sort(key=lambda fault: (fault.file, fault.offset or 0))
+    return verdict
+
+
+def _problems(records: Spans, messages: bool, pictures: bool) -> dict[int, str]:
+    sizes = records.sizes
+    problems = {row: framing.PROBLEMS[sizes[row]] for row in np.flatnonzero(sizes < 0).tolist()}
+    rows = np.flatnonzero(sizes >= 0)
+    if messages and are_examples(records[rows[:8]].to_objects().tolist()):
+        malformed = malformed_rows(records[rows])
+        problems |= {int(rows[row]): problem for row, problem in malformed.items()}
+        rows = np.delete(rows, list(malformed))
+        if pictures:
+            problems |= {int(rows[row]): problem for row, problem in _bad_pictures(records[rows])}
+    return problems
+
+
+def _bad_pictures(records: Spans) -> Iterator[tuple[int, str]]:
+    for found in values_in(records, Surveyor().add(records)):
+        if found.kind != BYTES:
+            continue
+        heads = Spans(np.minimum(found.values.table, [1 << 62, 16]), records).to_objects()
+        for i in [i for i, head in enumerate(heads) if _PICTURE.match(head)]:
+            try:
+                header = read_headers(found.values[i : i + 1], indices=False, narrow=True)
+                decode_frames(header.table[0], 0, indices=False)
+            except RowError as error:
+                row = found.first + owner_of(i, found.offsets)
+                yield row, f"key {found.key.name!r} {error.problem}"

@@ -1,0 +1,2 @@
+"""Adapters to frameworks. Each module imports its framework, and nothing else imports them "
+"early."""

@@ -1,0 +1,99 @@
+"""Batches of JAX arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from feedline.core.errors import ArgumentError, DataError
+from feedline.core.ragged import RaggedArray
+from feedline.core.sparse import SparseArray
+from feedline.core.types import Array, Batch
+from feedline.integrations.base import Adapter, map_numbers
+from feedline.loader.loader import Loader
+
+jax.tree_util.register_dataclass(RaggedArray, ["values", "offsets"], ["width"])
+jax.tree_util.register_dataclass(SparseArray, ["indices", "values"], ["dense_shape"])
+
+
+class JaxBatches(Adapter):
+    """Workers put each batch on its devices."""
+
+    def __init__(self, loader: Loader, sharding: Any) -> None:
+        super().__init__(loader)
+        if not isinstance(sharding, jax.sharding.Sharding | jax.Device | None):
+            raise ArgumentError(f"sharding must be a Sharding or a device, not {sharding!r:.80}.")
+        self.sharding = sharding
+
+    def __iter__(self) -> Iterator[Batch]:
+        # JAX keeps these settings for each thread, so they are read here, not in a worker.
+        wide, target = jax.config.jax_enable_x64, self.sharding or jax.config.jax_default_device
+        spread = isinstance(target, jax.sharding.Sharding) and len(target.device_set) > 1
+        across = spread and not target.is_fully_addressable
+        if across:
+            self._check_rank(target)
+
+        def put(batch: Batch) -> Batch:
+            if spread:
+                _check_dense(batch)
+            arrays: list[Array] = []
+            map_numbers(arrays.append, batch)
+            arrays = arrays if wide else [_narrowed(array, batch) for array in arrays]
+            try:
+                with jax.enable_x64(wide):
+                    placed = iter(
+                        [jax.make_array_from_process_local_data(target, a) for a in arrays]
+                        if across
+                        else jax.device_put(arrays, target)
+                    )
+            except ValueError as error:
+                raise ArgumentError(
+                    f"A batch does not fit the sharding ({error}). Make batch_size a multiple of "
+                    'the devices, and use last="pad" or last="drop".'
+                ) from None
+            return map_numbers(lambda _: next(placed), batch)
+
+        yield from self.loader.iterate(put)
+
+    def _check_rank(self, sharding: Any) -> None:
+        """JAX trusts that processes which hold the same part of an array give the same rows."""
+        whole = (len(sharding.device_set),) * max(1, len(getattr(sharding, "spec", ())))
+        parts: dict[int, set[int]] = {}
+        for device, index in sharding.devices_indices_map(whole).items():
+            parts.setdefault(device.process_index, set()).add(index[0].start or 0)
+        firsts = sorted({min(part) for part in parts.values()})
+        mine = firsts.index(min(parts[jax.process_index()])), len(firsts)
+        same = len(firsts) == len(parts) == self.loader.shard[1]
+        if not same and self.loader.shard != mine:
+            raise ArgumentError(
+                f"Under this sharding, this process holds part {mine[0]} of {mine[1]} of the rows, "
+                f"but the loader has shard={self.loader.shard}. Pass shard={mine}."
+            )
+        if self.loader.last == "short" and self.loader.epochs:
+            rows = len(self.loader.dataset) * self.loader.epochs
+            if rows % (self.loader.batch_size * mine[1]) and not self.loader.segmented:
+                raise ArgumentError('Processes must give equal batches. Use last="pad" or "drop".')
+
+
+def _narrowed(array: Array, batch: Batch) -> Array:
+    """JAX would wrap 64-bit integers around without a word."""
+    if array.dtype.itemsize < 8 or array.dtype.kind not in "iu":
+        return array
+    narrow = array.astype(f"{array.dtype.kind}4")
+    if (narrow != array).any():
+        names = [name for name in batch if batch[name] is array] if isinstance(batch, dict) else []
+        raise DataError(
+            f"{repr(names[0]) if names else 'A column'} holds {array[narrow != array][0]}, which "
+            "does not fit JAX's 32 bits. Set JAX_ENABLE_X64=1, or reduce it in a map."
+        )
+    return narrow
+
+
+def _check_dense(batch: Batch) -> None:
+    for name, column in batch.items() if isinstance(batch, dict) else ():
+        if not isinstance(column, np.ndarray | dict | tuple):
+            raise ArgumentError(
+                f"The rows of {name!r} differ in size, so it cannot be split among devices. Give "
+                "it one shape, with Pad, Resize or to_dense."
+            )

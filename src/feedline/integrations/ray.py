@@ -1,0 +1,161 @@
+"""Ray Data: reading through Arrow, writing, and indexing as a task per file."""
+
+import contextlib
+import functools
+import glob
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.core.batches import map_columns, size_in_memory
+from feedline.core.errors import ArgumentError, Error, MissingFileError, printable
+from feedline.core.extras import require
+from feedline.core.options import MIB
+from feedline.core.ragged import take
+from feedline.datasets import opening
+from feedline.datasets.dataset import Dataset, table_of
+from feedline.datasets.surveying import survey_files
+from feedline.loader.loader import Loader
+from feedline.storage import cache
+from feedline.storage.remote import AnyPath
+from feedline.storage.sources import PathLike, Source, as_path
+from feedline.tfrecord.files import RecordFiles
+from feedline.tfrecord.shard import Shard
+from feedline.writing.writer import Writer
+
+require("Ray Data", "ray[data]", "pyarrow")
+
+import pyarrow as pa  # noqa: E402
+import ray  # noqa: E402
+from ray.data.block import BlockAccessor, BlockMetadata  # noqa: E402
+from ray.data.extensions import ArrowTensorArray  # noqa: E402
+
+from feedline.integrations.arrow import from_arrow, to_arrow  # noqa: E402
+
+_BLOCK_SIZE = 32 * MIB
+_LEAST_TASK = 16 * MIB  # A smaller share is read sooner than Ray schedules it.
+_SAMPLE_ROWS = 8
+
+
+def open(
+    source: Source,
+    fields: Mapping[str, object] | None = None,
+    *,
+    split: str | None = None,
+    on_error: str = "raise",
+    index: PathLike | None = None,
+) -> Dataset:
+    """Return `feedline.open` of the same arguments, with a Ray task to index each new file."""
+    info, paths, _ = opening.find_shards(source, split)
+    shared = opening.shared_folder(index)
+    folders = [*filter(None, [shared]), cache.cache_folder("indexes")]
+    infer = not info and (fields is None or any(isinstance(f, str) for f in fields.values()))
+    shards = Shard.of_all(paths, on_error == "skip")
+    new = [shard for shard in shards if shard.stored_index(folders) is None]
+    task = ray.remote(_entries)
+    for entries in ray.get([task.remote(shard, infer) for shard in new]):
+        for name, content in entries.items():
+            cache.save_entry(folders, name, content)
+    return opening.open(source, fields, split=split, on_error=on_error, index=index)
+
+
+def _entries(shard: Shard, infer: bool) -> dict[str, bytes]:
+    """Return what indexing a file leaves in this worker's cache. The driver reports any error."""
+    with contextlib.suppress(Error):
+        files = RecordFiles([shard])
+        if infer:
+            survey_files(files)
+    folder = cache.cache_folder("indexes")
+    names = [path.name for path in folder.glob(shard.entry_name("*"))]
+    return {
+        name: entry for name in names if (entry := cache.load_entry([folder], name)) is not None
+    }
+
+
+class Datasource(ray.data.Datasource):  # type: ignore[misc]
+    """The rows of any dataset, for `ray.data.read_datasource`. Every node must reach its files."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__()
+        table = table_of(dataset)
+        self._rows, self._exact = len(table), not table.skips
+        self._row_size = 1
+        if self._rows:
+            sample = Loader(dataset, _SAMPLE_ROWS, shard=(0, 1)).batch_at(0)
+            self._row_size = max(1, size_in_memory(sample) // min(_SAMPLE_ROWS, self._rows))
+            self._row_size = max(self._row_size, int(table.layout().sizes.sum()) // self._rows)
+        self._dataset = ray.put(dataset)
+
+    def get_name(self) -> str:
+        return "feedline"
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._rows * self._row_size
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[Any]:
+        count = min(
+            parallelism, self._rows, max(1, self.estimate_inmemory_data_size() // _LEAST_TASK)
+        )
+        edges = np.linspace(0, self._rows, count + 1).astype(int).tolist()
+        batch_size = max(1, _BLOCK_SIZE // self._row_size)
+        return [
+            ray.data.ReadTask(
+                functools.partial(_blocks, self._dataset, start, stop, batch_size),
+                BlockMetadata(
+                    num_rows=stop - start if self._exact else None,
+                    size_bytes=(stop - start) * self._row_size,
+                    exec_stats=None,
+                ),
+                per_task_row_limit=per_task_row_limit,
+            )
+            for start, stop in itertools.pairwise(edges)
+        ]
+
+
+def _blocks(dataset: Any, start: int, stop: int, batch_size: int) -> Iterator[Any]:
+    """A task that is run again gives the same blocks, random draws included."""
+    rows = ray.get(dataset)[start:stop]
+    for batch in Loader(rows, batch_size, seed=start, shard=(0, 1), threads=1):
+        if table_of(rows).skips:
+            batch = map_columns(
+                functools.partial(take, rows=np.flatnonzero(batch.pop("_valid"))), batch
+            )
+        yield to_arrow(batch, ArrowTensorArray.from_numpy)
+
+
+class Datasink(ray.data.Datasink):  # type: ignore[misc]
+    """Writes Examples for `write_datasink`. Each task's file is `<path>-<its number>`."""
+
+    def __init__(self, path: PathLike, *, compression: str | None = None) -> None:
+        self._stem, self._compression = as_path(path), compression
+
+    def get_name(self) -> str:
+        return "feedline"
+
+    def on_write_start(self, schema: Any = None) -> None:
+        for path in self._written()[:1]:
+            raise ArgumentError(
+                f"{printable(path)} exists, and would be read along with the new files. Remove the "
+                "old ones, or write elsewhere."
+            )
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> None:
+        path = self._stem.with_name(f"{self._stem.name}-{ctx.task_idx:06d}")
+        with Writer(path, compression=self._compression) as writer:
+            for block in blocks:
+                table = (
+                    block
+                    if isinstance(block, pa.Table)
+                    else BlockAccessor.for_block(block).to_arrow()
+                )
+                if table.num_rows:
+                    writer.write_batch(from_arrow(table))
+
+    def _written(self) -> list[AnyPath]:
+        with contextlib.suppress(MissingFileError):
+            return list(self._stem.parent.glob(f"{glob.escape(self._stem.name)}-{'[0-9]' * 6}"))
+        return []

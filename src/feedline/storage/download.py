@@ -1,0 +1,61 @@
+"""Many ranges of remote objects, fetched at once into one buffer."""
+
+import functools
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+import numpy as np
+
+from feedline.core.types import Bytes, Ints
+from feedline.storage import stores
+from feedline.storage.remote import PIECE, RemotePath
+
+_GAP = (
+    64  # Bytes between two ranges, such as those between two values, that are not worth a request.
+)
+
+
+class Download:
+    """It starts when it is made. Requests that have not begun end with it."""
+
+    def __init__(self, paths: Sequence[RemotePath], ranges: Ints, buffer: Bytes) -> None:
+        """Each row of `ranges` is an offset in its path, a size, and a place in `buffer`."""
+        self._buffer = buffer
+        self._futures: list[Future[None]] = []
+        weakref.finalize(self, _cancel, self._futures)
+        run: list[list[int]] = []
+        for i, (offset, size, place) in enumerate(ranges.tolist()):
+            if run and not (
+                paths[i] is paths[i - 1]
+                and 0 <= offset - run[-1][0] - run[-1][1] <= _GAP
+                and offset + size - run[0][0] <= PIECE
+            ):
+                self._start(paths[i - 1], run)
+                run = []
+            if run and run[-1][0] + run[-1][1] == offset and run[-1][2] + run[-1][1] == place:
+                run[-1][1] += size
+            else:
+                run.append([offset, size, place])
+        if run:
+            self._start(paths[-1], run)
+
+    def wait(self) -> None:
+        """Return once the buffer is filled."""
+        for future in self._futures:
+            future.result()
+
+    def _start(self, path: RemotePath, run: list[list[int]]) -> None:
+        self._futures.append(stores.start(functools.partial(_fetch, path, run, self._buffer)))
+
+
+def _fetch(path: RemotePath, run: list[list[int]], buffer: Bytes) -> None:
+    first = run[0][0]
+    data = np.frombuffer(path.read_range(first, run[-1][0] + run[-1][1] - first), np.uint8)
+    for offset, size, place in run:
+        buffer[place : place + size] = data[offset - first : offset - first + size]
+
+
+def _cancel(futures: list["Future[None]"]) -> None:
+    for future in futures:
+        future.cancel()

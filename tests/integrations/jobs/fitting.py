@@ -1,0 +1,56 @@
+"""Keras on the backend that the environment names. It prints the rows that each call saw."""
+
+import json
+
+import keras
+import numpy as np
+
+import feedline as fl
+
+n = np.arange(50, dtype=np.float32)[:, None]
+dataset = fl.from_arrays({"n": n, "y": n, "w": (n[:, 0] % 2)})
+
+
+class Firsts(keras.metrics.Metric):
+    """Shows the first target of the latest batch."""
+
+    def __init__(self):
+        super().__init__(name="first")
+        self.first = self.add_variable((), "zeros")
+
+    def update_state(self, targets, *_, **__):
+        self.first.assign(targets[0, 0])
+
+    def result(self):
+        return self.first + 0
+
+
+model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
+model.compile(keras.optimizers.SGD(0.0), "mae", metrics=[Firsts()], weighted_metrics=["mae"])
+
+
+def fit(batches, **options):
+    firsts = []
+    log = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda step, logs: firsts.append((step, logs["first"]))
+    )
+    log.on_epoch_end = lambda *_: firsts.append(None)
+    model.fit(batches, verbose=0, callbacks=[log], **options)
+    return [int(first[1]) for first in firsts if first]
+
+
+def shuffled(**options):
+    return fl.for_keras(fl.Loader(dataset, 8, shuffle=True, **options), "n", "y")
+
+
+padded = fl.for_keras(fl.Loader(dataset, 8, last="pad"), "n", "y", "w")
+results = {
+    "epochs": fit(shuffled(), epochs=2, validation_data=padded),
+    "steps": fit(shuffled(epochs=None), epochs=3, steps_per_epoch=4, shuffle=False),
+    "error": [model.evaluate(padded, verbose=0, return_dict=True)["mae"] for _ in range(2)],
+}
+model.set_weights([np.ones((1, 1)), np.zeros(1)])
+results["predictions"] = model.predict(fl.for_keras(fl.Loader(dataset, 8), "n"), verbose=0)[
+    :, 0
+].tolist()
+print(json.dumps(results))

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.support.corpus import labelled_pictures, needs_corpus
+from tests.support.numbered import write_numbered
+from tests.support.processes import output_of, run_script, start_ranks
+
+jax = pytest.importorskip("jax")
+
+
+def test_ragged_and_sparse_arrays_pass_through_jit():
+    ragged = fl.RaggedArray.from_lengths(np.arange(6), [1, 0, 2, 3])
+    sparse = fl.SparseArray(np.array([[0, 1], [3, 0]]), np.array([5, 6]), (4, 2))
+    (batch,) = fl.for_jax(fl.Loader(fl.from_arrays({"r": ragged, "s": sparse}), 4))
+    assert isinstance(batch["r"].offsets, jax.Array)
+    batch = jax.jit(lambda batch: batch)(batch)
+    assert batch["r"].to_dense(-1).tolist() == ragged.to_dense(-1).tolist()
+    assert batch["s"].to_dense().tolist() == sparse.to_dense().tolist()
+
+
+def test_large_integers_never_wrap_around():
+    loader = fl.Loader(fl.from_arrays({"id": np.array([1, 2, 1 << 40])}), 2)
+    batches = iter(fl.for_jax(loader))
+    assert next(batches)["id"].tolist() == [1, 2]
+    with pytest.raises(fl.DataError, match="'id' holds 1099511627776"):
+        next(batches)
+    with jax.enable_x64(True):
+        assert [batch["id"].tolist() for batch in fl.for_jax(loader)] == [[1, 2], [1 << 40]]
+
+
+def test_padded_evaluation_on_three_processes_counts_each_row_once(tmp_path):
+    job = Path(__file__).parent / "jobs/evaluation.py"
+    ranks = start_ranks(
+        3, job, write_numbered(tmp_path, 49), JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu"
+    )
+    parts = sorted(part for rank in ranks for part in json.loads(output_of(rank).split("parts")[1]))
+    assert [n for _, _, rows in parts for n in rows] == list(range(49))
+
+
+@needs_corpus
+def test_a_model_on_four_devices_learns_real_pictures():
+    assert len(labelled_pictures())
+    script = """
+        import jax, numpy as np
+        from tests.support.corpus import labelled_pictures
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "rows")
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("rows"))
+        loader = fl.Loader(labelled_pictures(), 8, shuffle=True, epochs=40, last="drop")
+
+        @jax.jit
+        @jax.value_and_grad
+        def loss(weights, batch):
+            scores = jax.nn.log_softmax(batch["image"].reshape(8, -1) @ weights)
+            return -(scores * batch["label"]).sum() / 8
+
+        weights, losses = np.zeros((8 * 8 * 3, 10), "f4"), []
+        for batch in fl.for_jax(loader, sharding):
+            assert len(batch["image"].addressable_shards) == 4
+            value, gradient = loss(weights, batch)
+            weights, losses = weights - 0.05 * gradient, [*losses, float(value)]
+        print(np.mean(losses[-5:]) / losses[0])
+    """
+    root = Path(__file__).parents[2]
+    assert float(run_script(script, cwd=root, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")) < 0.7
