@@ -1,7 +1,7 @@
 """The examples in the README, the manual and the docstrings run, and the links lead somewhere."""
 
 import doctest
-import importlib
+import importlib.util
 import re
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from feedline.storage.sources import SIDE_FILES
 from tests.support.clips import clip
 from tests.support.episodes import write_episodes
 from tests.support.pictures import encode, scenery
+from tests.support.processes import run_script
 from tests.support.records import write_records
 
 ROOT = Path(__file__).parent.parent
@@ -29,7 +30,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     with fl.Writer("data/train@2") as writer:
         for n in range(1000):
@@ -42,9 +43,24 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     write_records(tmp_path / "clips/train", [clip()] * 3)
     for name in "bridge", "droid", "libero":
         write_episodes(tmp_path / name)
-    for framework in set(re.findall(r"import (torch|jax|keras|ray)", page.read_text())):
-        pytest.importorskip(framework)
-    exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
+    code = "\n".join(examples(page))
+    frameworks = set(
+        re.findall(r"import (torch|jax|keras|ray|lightning|accelerate|transformers)", code)
+    )
+    for name in frameworks:
+        if not importlib.util.find_spec(name):
+            pytest.skip(f"{name} is not installed")
+    if "s3://" in code:
+        request.getfixturevalue("proxy")
+        code = code.replace("s3://bucket/", "s3://private/")
+    if frameworks - {"torch"}:  # These start processes and threads, and change global settings.
+        code = code.replace(
+            "ray.init()",
+            'ray.init(num_cpus=4, include_dashboard=False, _node_ip_address="127.0.0.1")',
+        )
+        run_script(code)
+    else:
+        exec(compile(code, page.name, "exec"), {"__name__": "example"})
 
 
 @pytest.mark.parametrize("module", MODULES)

@@ -182,7 +182,12 @@ def test_help_loads_nothing_slow():
 def test_a_quiet_end(tmp_path, ending):
     write_records(tmp_path / "a", [b"\xff" * 40] * 20_000)
     command = [sys.executable, "-m", "feedline", "head", tmp_path, "-n", "20000", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         process.stdout.readline()
         if ending == "pipe":
             process.stdout.close()

@@ -9,6 +9,7 @@ import random
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 
@@ -133,3 +134,16 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@contextlib.contextmanager
+def proxy_process(target, latency):
+    """Yield the port of a proxy that only adds latency, and takes no time from this process."""
+    (port,) = free_ports(1)
+    command = [sys.executable, "-m", "tests.support.delay", *map(str, (port, target, latency))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            yield port
+        finally:
+            process.kill()

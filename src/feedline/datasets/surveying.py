@@ -25,7 +25,10 @@ def survey_files(files: RecordFiles) -> Survey:
     waiting = IN_FLIGHT if isinstance(files.shared_index, RemotePath) else 1
     names = [shard.entry_name(_ENTRY) for shard in files.shards]
     entries = thread_map(
-        lambda name, _: cache.load_entry(folders, name), names, waiting, lambda _: None
+        lambda name, _: Survey.loads(cache.load_entry(folders, name)),
+        names,
+        waiting,
+        lambda _: None,
     )
     new = [number for number, entry in enumerate(entries) if entry is None]
     recycler = Recycler(2 * threads * CHUNK_SIZE)
@@ -33,21 +36,21 @@ def survey_files(files: RecordFiles) -> Survey:
     def work(number: int, tick: Tick) -> None:
         with recycler.serving():
             try:
-                entry = entries[number] = _survey_shard(files, number, tick).dumps()
+                entry = entries[number] = _survey_shard(files, number, tick)
             except DataError:
                 if not files.skips:
                     raise
                 # This is not stored, since it would hide the damage from an open that raises.
-                entries[number] = _survey_shard(files, number, tick, sift=True).dumps()
+                entries[number] = _survey_shard(files, number, tick, sift=True)
                 return
-        cache.save_entry(folders, files.shards[number].entry_name(_ENTRY), entry)
+        cache.save_entry(folders, files.shards[number].entry_name(_ENTRY), entry.dumps())
 
     edges = files.layout.shards
     total = sum(int(files.layout.sizes[edges[i] : edges[i + 1]].sum()) for i in new)
     with progress("Inferring fields", total) as report:
         thread_map(work, new, threads, report)
 
-    surveys = [Survey.loads(entry) for entry in entries if entry]
+    surveys = [entry for entry in entries if entry]
     seen: dict[Key, tuple[int, str]] = {}
     for shard, survey in zip(files.shards, surveys, strict=True):
         for key, summary in survey.keys.items():

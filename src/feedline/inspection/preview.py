@@ -67,7 +67,7 @@ def _plain(value: Any) -> Any:
 
 
 def _kind(name: str, value: Any, roles: Mapping[str, Role]) -> str:
-    if name in roles and roles[name].kind != "other":
+    if name in roles and any(role.kind == "image" for role in roles.values()):
         return roles[name].kind
     shape = np.shape(value[0] if isinstance(value, list | RaggedArray) and len(value) else value)
     if len(shape) > 1 and min(shape[-3:-1] if len(shape) > 2 else shape) >= 8 and MASK.search(name):
@@ -94,7 +94,7 @@ def _tiles(row: dict[str, Any], roles: Mapping[str, Role], number: int) -> Itera
                 if kind in ("mask", "boxes", "keypoints")
                 and (not timed or len(row[other]) == frames)
             ]
-            caption = f"#{number}{f' t={step}' * timed} {' '.join(filter(None, labels))}"
+            caption = " | ".join(filter(None, [f"#{number}{f' t={step}' * timed}", *labels]))
             yield _tile(np.asarray(row[name][step] if timed else row[name]), marks, caption)
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from feedline.core.errors import DataError
-from feedline.datasets.opening import find_shards, parse
+from feedline.core.spans import Spans
+from feedline.datasets.opening import find_shards
 from feedline.datasets.tfds.info import TfdsInfo, find_info
+from feedline.protos.survey import Surveyor
 from feedline.storage.remote import AnyPath
 from feedline.storage.sources import Source, as_path
 from feedline.tfrecord.stream import read_records
@@ -50,8 +52,11 @@ def are_examples(records: Sequence[bytes]) -> bool:
 
 
 def is_example(record: bytes) -> bool:
-    """Return whether a record parses, and has a key or is empty."""
+    """Return whether a record is empty, or parses into keys. Other messages may parse into junk."""
     try:
-        return not record or bool(parse([record]))
+        keys = Surveyor().add(Spans.of([record])).keys
     except DataError:
         return False
+    return not record or any(
+        key.name.isprintable() or summary.kind for key, summary in keys.items()
+    )

@@ -40,10 +40,17 @@ class Survey:
         return json.dumps([self.records, [[*k, *v] for k, v in self.keys.items()]]).encode()
 
     @classmethod
-    def loads(cls, stored: bytes) -> Self:
-        """Return the survey that `dumps` gave."""
-        records, rows = json.loads(stored)
-        return cls(records, {Key(*row[:2]): Summary(*row[2:]) for row in rows})
+    def loads(cls, stored: bytes | None) -> Self | None:
+        """Return the survey that `dumps` gave, or None if `stored` is something else."""
+        try:
+            records, rows = json.loads(stored or b"")
+            if type(records) is int and all(
+                list(map(type, row)) == [str, bool, int, int, int] for row in rows
+            ):
+                return cls(records, {Key(*row[:2]): Summary(*row[2:]) for row in rows})
+        except (ValueError, TypeError):
+            pass
+        return None
 
 
 def merge_surveys(surveys: Sequence[Survey]) -> Survey:

@@ -24,7 +24,6 @@ PIECE = 4 * MIB
 _SCHEMES = ("s3", "gs", "az", "https", "http")
 _HEAD_SIZE = 16
 _PIECES_AHEAD = 4
-_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ class RemotePath:
         try:
             meta, data = self._ask("read", lambda: self._get(start, start + size))
         except StorageError as error:
-            if "416" not in str(error):
+            if "answers 416 " not in str(error):
                 raise
             meta = None
         if not meta or (meta["size"], _version(meta), len(data)) != (
@@ -205,15 +204,8 @@ class RemotePath:
         return stores.ask(action, self, call)
 
     def _get(self, *span: int) -> tuple[Any, Any]:
-        """The client retries a request, and this a reply that breaks off."""
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            reply = self._store.get(self.key, options={"range": span} if span else {})
-            try:
-                return reply.meta, reply.bytes()
-            except Exception:
-                if not attempts_left:
-                    raise
-        raise AssertionError
+        reply = self._store.get(self.key, options={"range": span} if span else {})
+        return reply.meta, reply.bytes()
 
 
 AnyPath: TypeAlias = Path | RemotePath

@@ -35,6 +35,8 @@ _CREDENTIALS_ADVICE = (
     "AZURE_SKIP_SIGNATURE to true."
 )
 _NETWORK_ADVICE = "Check the server and the network, and resume from a saved state."
+_ATTEMPTS = 4
+_CUT = r"response body|IncompleteBody|kind: Decode"
 _TROUBLES = {
     r"Range request not supported|non-partial response": (
         "the server ignores requests for a range",
@@ -45,8 +47,8 @@ _TROUBLES = {
         "access is denied, or no credentials were found",
         _CREDENTIALS_ADVICE,
     ),
-    r"timed? ?out": ("the server stalls", _NETWORK_ADVICE),
-    r"body|decod": ("its reply is cut short", _NETWORK_ADVICE),
+    r"timed ?out": ("the server stalls", _NETWORK_ADVICE),
+    _CUT: ("its reply is cut short", _NETWORK_ADVICE),
     r"error sending|connect": ("the server cannot be reached", _NETWORK_ADVICE),
 }
 _MOST_STORES = 1024  # Each signed URL has a client of its own.
@@ -74,23 +76,22 @@ def start(work: Callable[[], R]) -> Future[R]:
 
 def ask(action: str, url: object, call: Callable[[], R]) -> R:
     """Return what a call of a client gives, or raise an error that names `url` and no secret."""
-    try:
-        # A client does not see Ctrl-C while it waits.
-        return (
-            start(call).result()
-            if threading.current_thread() is threading.main_thread()
-            else call()
-        )
-    except Error:
-        raise
-    except Exception as error:
-        # The client's own words may hold a signed query, or the keys that a server echoes.
-        failure = _explained(f"Cannot {action} {printable(url)}", error)
+    main = threading.current_thread() is threading.main_thread()
+    for _ in range(_ATTEMPTS):  # The client retries a request, and this a reply that breaks off.
+        try:
+            return start(call).result() if main else call()  # A client does not see Ctrl-C.
+        except Error:
+            raise
+        except Exception as error:
+            # The client's own words may hold a signed query, or the keys that a server echoes.
+            words = re.sub(r"\w+://(?!169\.254\.169\.254)\S+", "", str(error))
+            failure = _explained(f"Cannot {action} {printable(url)}", error, words)
+        if not re.search(_CUT, words, re.IGNORECASE):
+            break
     raise failure
 
 
-def _explained(opening: str, error: Exception) -> StorageError:
-    words = re.sub(r"\w+://(?!169\.254\.169\.254)\S+", "", str(error).partition("Debug source")[0])
+def _explained(opening: str, error: Exception, words: str) -> StorageError:
     if isinstance(error, FileNotFoundError) or re.search(r"\b404 Not Found", words):
         return MissingFileError(f"{opening}: it or its bucket does not exist. Check the URL.")
     status = re.search(r"status code: (\d{3} [A-Z][A-Za-z ]+)", words)

@@ -9,6 +9,7 @@ import numpy as np
 from feedline.core.kernel import helper, kernel
 from feedline.core.native import copy_bytes, load32
 from feedline.core.options import KIB
+from feedline.core.ragged import offsets_of
 from feedline.core.threads import Tick
 from feedline.core.types import Array, Bytes
 from feedline.storage.posix import read_at
@@ -47,6 +48,21 @@ def build_index(plain: AnyPath, name: AnyPath, tick: Tick, *, skip: bool = False
         parts.append(blocks)
         tick(int(blocks["size"].sum()))
     return np.concatenate(parts)
+
+
+def load_index(stored: bytes, size: int | None, gaps: bool) -> Array | None:
+    """Return a stored index, unless it cannot be that of a file, of `size` bytes if that is "
+    "known."""
+    if len(stored) % BLOCK.itemsize:
+        return None
+    blocks = np.frombuffer(stored, BLOCK)
+    counts, sizes = blocks["count"], blocks["size"]
+    if not counts.all():  # A gap's size is only an estimate.
+        return blocks if gaps else None
+    ends = offsets_of(sizes)
+    fitting = (counts <= sizes // FRAME) & ((counts == 1) | (sizes <= _BLOCK_SIZE))
+    whole = size in (None, ends[-1]) and np.array_equal(blocks["offset"], ends[:-1])
+    return blocks if whole and fitting.all() else None
 
 
 def gap(offset: int, size: int, fault: int) -> Array:

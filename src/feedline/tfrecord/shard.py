@@ -73,7 +73,11 @@ class Shard:
         stored = cache.load_entry(folders, self._index_name)
         if stored is None and self.skips:
             stored = cache.load_entry(folders, self.entry_name(_WITH_GAPS))
-        return None if stored is None else np.frombuffer(stored, index.BLOCK)
+        return (
+            None
+            if stored is None
+            else index.load_index(stored, None if self.is_copied else self.size, self.skips)
+        )
 
     def build_index(self, folders: Sequence[AnyPath], tick: Tick) -> Array:
         """Index the file and store the result, unless another process just did."""

@@ -1,0 +1,187 @@
+"""The tables of the adapters, object stores, Ray and `verify`: python -m benchmarks.integrations.
+
+It needs the data of `python -m benchmarks`, the frameworks, and SeaweedFS.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import platformdirs
+
+import feedline as fl
+from benchmarks import with_feedline
+from benchmarks.measure import drain, repeat
+from benchmarks.tables import table
+from benchmarks.workloads import RECORDS, WORKLOADS
+from feedline.cli.main import main as command
+from tests.support import s3
+
+FOLDER = platformdirs.user_cache_path("feedline-benchmarks")
+
+
+def files_of(name):
+    return sorted(map(str, (FOLDER / name).glob("*.tfrecord")))
+
+
+def loader_of(name, files=None):
+    return with_feedline.batches(name, files or files_of(name), WORKLOADS[name].batch_size)
+
+
+def seconds(batches):
+    return repeat(lambda: drain(batches))
+
+
+def adapters():
+    """An adapter's share of the bare loader's rate, or of its framework's on ready arrays if "
+    "lower"""
+    import jax
+    import torch
+
+    for name in "patches", "tabular", "jpeg":
+        loader = loader_of(name)
+        first = loader.batch_at(0)
+        x = tuple(first)
+        ways = {
+            "torch": (
+                fl.for_torch(loader),
+                lambda batch: [torch.from_numpy(a) for a in batch.values()],
+            ),
+            "jax": (fl.for_jax(loader), jax.device_put),
+            "keras": (KerasEpoch(fl.for_keras(loader, x)), tuple),
+        }
+        row = {"workload": name}
+        for framework, (batches, accept) in ways.items():
+            ready = seconds(Mapped(accept, [first] * len(loader)))
+            row[framework] = max(seconds(loader), ready) / seconds(batches)
+        yield row
+
+
+class Mapped:
+    def __init__(self, function, items):
+        self.function, self.items = function, items
+
+    def __iter__(self):
+        return map(self.function, self.items)
+
+
+class KerasEpoch:
+    """The calls that Keras makes in an epoch."""
+
+    def __init__(self, batches):
+        self.batches = batches
+
+    def __iter__(self):
+        self.batches.on_epoch_begin()
+        yield from map(self.batches.__getitem__, range(self.batches.num_batches))
+        self.batches.on_epoch_end()
+
+
+def stores():
+    """MiB a second of a shuffled epoch from the S3 server, with 30 ms added to each request"""
+    import obstore
+
+    with (
+        tempfile.TemporaryDirectory(dir=FOLDER) as folder,
+        s3.s3_server(Path(folder)) as port,
+        s3.proxy_process(port, 0.03) as slow,
+    ):
+        os.environ.update(s3.environment(port))
+        store = obstore.store.from_url("s3://private", client_options={"allow_http": True})
+        for name in "patches", "segmentation", "jpeg":
+            keys = {f"{name}/{Path(file).name}": Path(file) for file in files_of(name)}
+            for key, path in keys.items():
+                store.put(key, path)
+            size = sum(path.stat().st_size for path in keys.values()) / 2**20
+            os.environ.update(s3.environment(slow))
+            late = obstore.store.from_url("s3://private", client_options={"allow_http": True})
+            piece = 8 << 20
+            ranges = [
+                (key, at, min(at + piece, path.stat().st_size))
+                for key, path in keys.items()
+                for at in range(0, path.stat().st_size, piece)
+            ]
+            with ThreadPoolExecutor(16) as threads:
+                bulk = size / repeat(
+                    lambda late=late, ranges=ranges: drain(
+                        threads.map(
+                            lambda r: len(late.get_range(r[0], start=r[1], end=r[2])), ranges
+                        )
+                    )
+                )
+            remote, local = loader_of(name, f"s3://private/{name}"), size / seconds(loader_of(name))
+            rate, stats = size / seconds(remote), remote.stats()
+            fetched = stats["bytes_read"] / 2**20 / (size * stats["rows"] / RECORDS[name])
+            yield {
+                "workload": name,
+                "feedline": rate,
+                "bulk download": bulk,
+                "from disk": local,
+                "share of the lower": rate / min(bulk, local),
+                "fetched": fetched,
+            }
+
+
+def ray_data():
+    """Rows a second into Ray Data's object store"""
+    import ray
+
+    from feedline.integrations.ray import Datasource
+
+    ray.init(include_dashboard=False, log_to_driver=False, _node_ip_address="127.0.0.1")
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    for name in "tabular", "patches":
+        files = files_of(name)
+        source = Datasource(getattr(with_feedline, name)(files))
+        ray.data.read_datasource(source).materialize()
+        ours = RECORDS[name] / repeat(
+            lambda source=source: ray.data.read_datasource(source).materialize()
+        )
+        ray.data.read_tfrecords(files[:2]).take(1)
+        # Two files keep both cores busy, and all eight would take minutes.
+        theirs = (
+            RECORDS[name]
+            / 4
+            / repeat(lambda files=files: ray.data.read_tfrecords(files[:2]).materialize())
+        )
+        yield {"workload": name, "feedline": ours, "read_tfrecords": theirs, "ratio": ours / theirs}
+    ray.shutdown()
+
+
+def verify():
+    """GB a second on one core, of `feedline verify` and of a bare read"""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    for name in "tabular", "patches", "segmentation":
+        files, buffer = files_of(name), bytearray(1 << 20)
+        size = sum(Path(file).stat().st_size for file in files) / 1e9
+
+        def read(files=files, buffer=buffer):
+            for file in files:
+                with Path(file).open("rb", buffering=0) as opened:
+                    drain(itertools.takewhile(bool, map(opened.readinto, itertools.repeat(buffer))))
+
+        with contextlib.redirect_stdout(io.StringIO()):
+            rate = size / repeat(lambda files=files: command(["verify", *files]))
+        yield {"workload": name, "verify": rate, "bare read": size / repeat(read)}
+    os.sched_setaffinity(0, cores)
+
+
+if __name__ == "__main__":
+    os.environ.update(
+        FEEDLINE_CACHE_DIR=str(FOLDER / "cache"),
+        AWS_EC2_METADATA_DISABLED="true",
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        KERAS_BACKEND="jax",
+    )
+    tables = {function.__name__: function for function in (verify, stores, adapters, ray_data)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"of {', '.join(tables)}; all by default")
+    for name in parser.parse_args().tables or tables:
+        print(f"\n{tables[name].__doc__}:\n\n{table(list(tables[name]()))}", flush=True)

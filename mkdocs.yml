@@ -1,0 +1,19 @@
+site_name: feedline
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_source: false
+            docstring_options: {warnings: false}
+nav:
+  - index.md
+  - Reading: [files.md, fields.md, datasets.md, loader.md, object-stores.md]
+  - Jobs: [images.md, transforms.md, sequences.md, tfds.md, episodes.md, tokens.md, recipes.md, writing.md]
+  - Frameworks: [pytorch.md, jax.md, keras.md, ray.md]
+  - More: [command.md, porting.md, reliability.md, speed.md, reference.md, internals.md]

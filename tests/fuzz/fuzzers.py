@@ -1,0 +1,129 @@
+"""Every fuzzer. Each takes its draws, a count and a folder, and counts the outcomes."""
+
+import collections
+import contextlib
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import feedline as fl
+from tests.fuzz.mutation import mutated, mutated_json
+from tests.fuzz.pictures import fuzz_pictures
+from tests.fuzz.records import SEEDS, fuzz_records
+from tests.support.numbered import flat, numbers, write_numbered
+from tests.support.records import framed, header, unframed
+
+RECORD = {"record": fl.Payload()}
+
+
+class Outcomes(collections.Counter):
+    @contextlib.contextmanager
+    def counting(self, case):
+        """Any exception but ours is a finding."""
+        try:
+            yield
+        except fl.Error:
+            self["refused"] += 1
+        except Exception as error:
+            error.add_note(f"The case: {case!r:.3000}")
+            raise
+        else:
+            self["read"] += 1
+
+
+def fuzz_framing(draw, count, folder):
+    outcomes = Outcomes()
+    for number in range(count):
+        payloads = [mutated(draw, draw.choice(SEEDS)) for _ in range(4)]
+        wrong = header(draw.choice([0, 1, 50, 1 << 20, 1 << 31, (1 << 64) - 1]))
+        data = draw.choice(
+            [
+                framed(payloads),
+                mutated(draw, framed(payloads)),
+                framed(payloads[:2]) + wrong + framed(payloads[2:]),
+            ]
+        )
+        (path := folder / str(number)).write_bytes(data)
+        with outcomes.counting(data):
+            assert [row["record"] for row in fl.open(path, RECORD)] == unframed(data)
+        with outcomes.counting(data):
+            assert list(fl.read_records(path)) == unframed(data)
+        with outcomes.counting(data):
+            loader = fl.Loader(fl.open(path, RECORD, on_error="skip"), 9, threads=1)
+            rows = [record for batch in loader for record in batch["record"][batch["_valid"]]]
+            assert set(rows) <= set(payloads)
+            assert loader.damage or framed(rows) == data
+    return outcomes
+
+
+def fuzz_text(draw, count, folder):
+    outcomes = Outcomes()
+    text = b"# pets\nitem { id: 1 name: 'c\\141t' }\n"
+    text += b"item: <id: 0x2, name: \"d\" 'og' x: [1.5e3f, -inf]>"
+    for _ in range(count):
+        (folder / "map.pbtxt").write_bytes(data := mutated(draw, text))
+        with outcomes.counting(data):
+            fl.read_pbtxt(folder / "map.pbtxt")
+            fl.read_labels(folder / "map.pbtxt")
+    return outcomes
+
+
+def fuzz_tfds(draw, count, folder):
+    outcomes = Outcomes()
+    shutil.copytree(Path(__file__).parents[1] / "datasets/tfds/every/1.10.0", folder / "tfds")
+    files = {path: json.loads(path.read_text()) for path in sorted(folder.glob("tfds/*.json"))}
+    for _ in range(count):
+        path = draw.choice(list(files))
+        path.write_text(text := json.dumps(mutated_json(draw, files[path])))
+        with outcomes.counting(text):
+            list(fl.open(folder / "tfds", split="train")[:1])
+        path.write_text(json.dumps(files[path]))
+    return outcomes
+
+
+def fuzz_indexes(draw, count, folder):
+    outcomes, data = Outcomes(), write_numbered(folder / "data", 300, padding=800, shards=1)
+    fl.open(data, index=folder / "index")
+    entries = {path: path.read_bytes()[:-32] for path in sorted(folder.glob("index/*"))}
+    for _ in range(count):
+        chosen = draw.choice(list(entries))
+        for path, content in entries.items():
+            content = mutated(draw, content) if path == chosen else content
+            path.write_bytes(content + hashlib.sha256(content).digest())
+        with outcomes.counting(chosen.read_bytes()):
+            dataset = fl.open(data, {"n": "n"}, index=folder / "index")
+            assert flat(
+                [
+                    list(batch["n"].reshape(-1))
+                    if hasattr(batch["n"], "reshape")
+                    else list(batch["n"].values)
+                    for batch in fl.Loader(dataset, 300, threads=1)
+                ]
+            ) == list(range(300))
+    return outcomes
+
+
+def fuzz_states(draw, count, folder):
+    outcomes, dataset = Outcomes(), fl.open(write_numbered(folder / "data", 60))
+    for _ in range(count):
+        loader = fl.Loader(
+            dataset, 8, shuffle=True, batching=draw.choice([None, fl.Buckets("n")]), threads=1
+        )
+        state = mutated_json(draw, loader.state_dict())
+        with outcomes.counting(state):
+            loader.load_state_dict(state)
+            rows = flat(numbers(loader))
+            assert len(set(rows)) == len(rows) == 60 - state["position"]
+    return outcomes
+
+
+FUZZERS = {  # Each with its counts for the quick run and the long one.
+    "records": (fuzz_records, 20_000, 10_000_000),
+    "pictures": (fuzz_pictures, 1500, 100_000),
+    "framing": (fuzz_framing, 200, 5000),
+    "text": (fuzz_text, 1000, 50_000),
+    "tfds": (fuzz_tfds, 100, 3000),
+    "indexes": (fuzz_indexes, 200, 5000),
+    "states": (fuzz_states, 300, 5000),
+}
