@@ -43,6 +43,8 @@ def adapters():
     import jax
     import torch
 
+    jax.config.update("jax_enable_x64", True)  # The tabular integers need it.
+
     for name in "patches", "tabular", "jpeg":
         loader = loader_of(name)
         first = loader.batch_at(0)

@@ -135,7 +135,7 @@ def test_input_past_a_limit_is_refused_in_little_memory_and_time(tmp_path):
                 print(error)
     """
     lines = run_script(script, tmp_path, FEEDLINE_CACHE_SIZE="10MiB").splitlines()
-    words = ["2 GiB", "268,435,456", "malformed", "FEEDLINE_CACHE_SIZE", "deep", "256MiB"]
+    words = ["2 GiB", "268,435,456", "malformed", "FEEDLINE_CACHE_SIZE", "nest", "256MiB"]
     assert [word for word, line in zip(words, lines, strict=True) if word not in line] == []
 
 

@@ -34,9 +34,10 @@ _AT_ONCE = 1 << 20  # Bytes of rows that iteration decodes together.
 class Dataset:
     """An immutable table of rows that are decoded on demand. `open` and `from_arrays` make one.
 
-    >>> squares = from_arrays({"n": np.arange(10)}).map(lambda batch: {"n": batch["n"] ** 2})
-    >>> len(squares[2:5]), int(squares[2:5][-1]["n"])
-    (3, 16)
+    Examples:
+        >>> squares = from_arrays({"n": np.arange(10)}).map(lambda batch: {"n": batch["n"] ** 2})
+        >>> len(squares[2:5]), int(squares[2:5][-1]["n"])
+        (3, 16)
     """
 
     def __init__(self, rows: "Table | Dataset") -> None:

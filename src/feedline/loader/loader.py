@@ -31,10 +31,12 @@ from feedline.tfrecord.reader import Reader
 class Loader:
     """Makes the batches of a dataset, on threads. Each `for` is one pass, in a new order.
 
-    >>> import numpy as np
-    >>> from feedline import from_arrays
-    >>> [batch["n"].tolist() for batch in Loader(from_arrays({"n": np.arange(5)}), batch_size=2)]
-    [[0, 1], [2, 3], [4]]
+    Examples:
+        >>> import numpy as np
+        >>> from feedline import from_arrays
+        >>> loader = Loader(from_arrays({"n": np.arange(5)}), batch_size=2)
+        >>> [batch["n"].tolist() for batch in loader]
+        [[0, 1], [2, 3], [4]]
 
     Args:
         batch_size: Rows per rank.

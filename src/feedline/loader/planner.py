@@ -20,7 +20,7 @@ from feedline.storage.cache import cache_limit
 from feedline.transforms.pad import Pad
 
 _COMPRESSED_GROUP = 16 * GIB
-_REMOTE_UNIT = MIB  # Smaller requests spend most of their time waiting.
+_REMOTE_UNIT = 2 * MIB  # Smaller requests spend most of their time waiting.
 
 
 class Planner:
@@ -59,7 +59,7 @@ class Planner:
         sources = self._mixture.sources if self._mixture else [self.table]
         self._layouts = [source.layout() for source in sources]
         self._units: dict[int | None, list[Layout]] = {None: self._layouts}
-        self.shuffle_unit = min(_REMOTE_UNIT, max(1, self.pool // 256)) if table.remote else None
+        self.shuffle_unit = min(_REMOTE_UNIT, max(1, self.pool // 128)) if table.remote else None
         self._compressed = any(layout.compressed for layout in self._layouts)
         self.group = _COMPRESSED_GROUP if self._compressed else None
         if group is not None:

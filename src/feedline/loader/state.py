@@ -56,7 +56,9 @@ class State:
         if state.position < 0:
             raise _damaged("position")
         for name in "shuffle_group", "unit", "shuffle_unit":
-            if getattr(state, name) is not None and getattr(state, name) < 1:
+            if getattr(state, name) is not None and not 0 < getattr(state, name) < (
+                1 << 40 if name == "unit" else 1 << 62
+            ):
                 raise _damaged(name)
         return state
 
