@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -125,3 +128,10 @@ def test_nothing_is_overwritten_or_left_half_done(run, tmp_path):
     assert "part-0002" in run("convert", data, "-o", tmp_path / "old", "--force", status=1)
     assert (tmp_path / "old").read_text() == "kept"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "link", "old"]
+
+
+def test_tfds_metadata_is_an_input_too(run, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "datasets/tfds/every/1.10.0", tmp_path / "t")
+    assert "is an input" in run(
+        "convert", tmp_path / "t", "-o", tmp_path / "t/features.json", "--force", status=2
+    )

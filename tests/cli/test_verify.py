@@ -47,6 +47,7 @@ def test_messages_and_pictures_only_when_asked(run, tmp_path):
     picture = encode(scenery(), "JPEG")
     write_records(tmp_path / "other", [b"\xff"] * 3)
     with fl.Writer(tmp_path / "a") as writer:
+        writer.write({"frames": [picture, b"?" + picture]})
         for n in range(9):
             writer.write(
                 b"\xff"
@@ -54,7 +55,7 @@ def test_messages_and_pictures_only_when_asked(run, tmp_path):
                 else {"frames": [b"", picture, picture[:700] if n == 5 else picture]}
             )
     assert "no faults" in run("verify", tmp_path)
-    for option, records in ("--messages", [2]), ("--pictures", [2, 5]):
+    for option, records in ("--messages", [3]), ("--pictures", [0, 3, 6]):
         assert [
             fault["record"]
             for fault in run("verify", tmp_path, option, "--json", status=1)[0]["faults"]

@@ -23,11 +23,11 @@ SEEDS = [
 
 def fuzz_pictures(draw, count, _):
     outcomes = collections.Counter()
-    small = fl.Image(decode="exact")
     for _ in range(count):
         data = _with_checksums(mutated(draw, draw.choice(SEEDS)))
         try:
-            ours = decode(data, small)
+            with warnings.catch_warnings(action="ignore"):
+                ours = decode(data)
         except fl.DataError:
             outcomes["refused"] += 1
             continue

@@ -188,3 +188,11 @@ def test_a_missing_function_only_costs_speed(sabotage):
     out, errors = start_script(code, FEEDLINE_PORTABLE_CODECS="").communicate()
     assert int(out) == pillow(FILES["JPEG L"]).sum()
     assert ("more slowly" in errors) == bool(sabotage)
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_blocks": 1000}])
+def test_a_stray_restart_marker_is_never_read_as_data(options):
+    data = encode(scenery(), "JPEG", **options)
+    for at in range(len(data) - 400, len(data) - 300):
+        with pytest.raises(fl.DataError):
+            decode(data[:at] + b"\xff\xd0" + data[at:])

@@ -181,3 +181,12 @@ def test_a_function_that_raises_and_a_strict_dataset_are_never_skipped(tmp_path)
         list(fl.Loader(skipping(tmp_path, RECORD).map(lambda _: 1 / 0), 1))
     with pytest.raises(fl.ArgumentError, match="same on_error"):
         fl.concat([skipping(tmp_path, RECORD), fl.open(tmp_path, RECORD)])
+
+
+def test_a_bit_that_flips_after_indexing_costs_exactly_its_record(tmp_path):
+    dataset = skipping(write_records(tmp_path / "part", PAYLOADS), RECORD)
+    owners = np.repeat(range(4), [16 + len(payload) for payload in PAYLOADS])
+    for bit in range(8 * len(owners)):
+        (tmp_path / "part").write_bytes(flipped(framed(PAYLOADS), bit))
+        lost = owners[bit // 8]
+        assert valid_rows(fl.Loader(dataset, 4), "record") == PAYLOADS[:lost] + PAYLOADS[lost + 1 :]

@@ -25,6 +25,8 @@ _RECORDS = {"record": fl.Payload()}
 
 def run(options: Namespace) -> None:
     kind = options.format or ("parquet" if options.sources[0].endswith(".parquet") else "tfrecord")
+    if options.split and kind != "tfrecord":
+        raise fl.ArgumentError("--split is for TFDS folders. Leave it out.")
     if kind.startswith("mnist"):
         outputs, count = _digits(options, kind.replace("-", "_"))
     elif options.output.endswith(".parquet"):
@@ -75,7 +77,7 @@ def _input(options: Namespace, kind: str) -> tuple[Sequence[AnyPath], Callable[[
             count += 1
         return count
 
-    return found.paths, copy
+    return found.inputs, copy
 
 
 def _shuffled(fill: Callable[[fl.Writer], int], writer: fl.Writer, options: Namespace) -> int:
@@ -107,7 +109,7 @@ def _to_parquet(options: Namespace, kind: str) -> tuple[Sequence[AnyPath], int]:
             "--compression."
         )
     found = Found.of(options.sources, options.split)
-    check_outputs([path], found.paths, options.force)
+    check_outputs([path], found.inputs, options.force)
     if not (fields := infer_fields(survey_files(RecordFiles(Shard.of_all(found.paths))))):
         raise fl.DataError("There are no records, so the table would have no columns.")
     dataset = fl.open(found.source, fields, split=found.split)

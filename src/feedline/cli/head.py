@@ -8,7 +8,7 @@ from feedline.cli.output import print_json, width
 from feedline.core.errors import DataError, printable
 from feedline.datasets.display import short_text
 from feedline.datasets.opening import parse
-from feedline.inspection.sources import Found
+from feedline.inspection.sources import Found, is_example
 
 _LONGEST_KEY = 32
 
@@ -34,4 +34,4 @@ def _row(record: bytes) -> dict[str, Any]:
     try:
         return {name: column[0] for name, column in parse([record]).items()}
     except DataError:
-        return {"_record": record} if record else {}
+        return {} if is_example(record) else {"_record": record}

@@ -13,7 +13,9 @@ _LONGEST_KEY = 32
 
 
 def run(options: Namespace) -> None:
-    facts = Description(Found.of(options.sources, options.split), everything=options.all).to_dict()
+    found = Found.of(options.sources, options.split)
+    facts = Description(found, everything=options.all).to_dict()
+    facts["warnings"] += found.note
     if options.json:
         print_json(facts)
         return

@@ -58,6 +58,8 @@ def check_outputs(outputs: Sequence[AnyPath], inputs: Sequence[AnyPath], force: 
     def identity(path: AnyPath) -> object:
         return path.stat()[1:3] if isinstance(path, Path) else path  # Its inode and device.
 
+    for folder in (path for path in outputs if isinstance(path, Path) and path.is_dir()):
+        raise ArgumentError(f"{printable(folder)} is a folder. Give a file's name.")
     existing = [path for path in outputs if path.is_file()]
     read = set(map(identity, inputs)) if existing else set()
     for path in existing:

@@ -10,6 +10,7 @@ import feedline as fl
 from feedline.cli.output import check_outputs, counted, report
 from feedline.core.errors import printable
 from feedline.core.files import atomic_write
+from feedline.core.options import whole_number
 from feedline.fields.roles import parts_of
 from feedline.inspection.description import Description
 from feedline.inspection.preview import MASK
@@ -21,7 +22,8 @@ _CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
 def run(options: Namespace) -> None:
     found, output = Found.of(options.sources, options.split), Path(options.output)
-    check_outputs([output], found.paths, options.force)
+    whole_number("-n", options.n, most=1024)
+    check_outputs([output], found.inputs, options.force)
     # A copy of the first records needs no long index.
     with tempfile.TemporaryDirectory() as folder:
         with fl.Writer(Path(folder, "first")) as writer:

@@ -19,5 +19,6 @@ def run(options: Namespace) -> int:
         *(fault.message for fault in verdict.faults),
         f"{counted(verdict.records, 'record')} in {counted(len(found.paths), 'file')}, "
         f"{size_text(verdict.size)}: {counted(len(faults), 'fault') if faults else 'no faults'}.",
+        *found.note,
     )
     return BAD_DATA if faults else 0

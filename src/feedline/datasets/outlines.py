@@ -156,7 +156,7 @@ def _outlined(chunk: Chunk, number: int) -> Bytes:
     """Return the framed outlines of a chunk's records, once those are verified."""
     records, files = chunk.records(), chunk.files
     offsets = chunk.offsets(np.arange(len(records)))
-    damaged = (records.sizes == framing.BAD_PAYLOAD) & files.skips
+    damaged = np.isin(records.sizes, [framing.BAD_HEADER, framing.BAD_PAYLOAD]) & files.skips
     records = Spans(np.where(damaged[:, None], records.table * [1, 0], records.table), records)
     try:
         check_faults(records)

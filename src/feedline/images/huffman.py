@@ -27,7 +27,7 @@ from feedline.images.huffman_tables import PEEK, TABLE, one_symbol, update_table
 # Members of `jpeg_decompress_struct`, of a component, and of the entropy decoder.
 _CLIENT, _SOURCE, _COMPONENTS, _TABLES, _PROGRESSIVE_AND_ARITHMETIC = 24, 40, 56, 232, 316
 _RESTART_INTERVAL, _IN_SCAN, _SCAN_COMPONENTS = 372, 440, 448
-_BLOCKS, _MEMBERS, _ENTROPY = 488, 492, 616
+_ACROSS, _DOWN, _BLOCKS, _MEMBERS, _ENTROPY = 480, 484, 488, 492, 616
 _TABLE_NUMBERS, _DECODE_MCU = 20, 8
 
 _STATE = np.dtype(
@@ -86,10 +86,13 @@ def take_over(decompressor: Bytes, lasting: int, scratch: Bytes) -> bool:
             update_table(tables[number], load64(decompressor, _TABLES + 8 * number), ac)
         state["last_dc"][c] = 0
     source = array_at(load64(decompressor, _SOURCE), 2, np.int64)
-    state["size"] = _unstuff(array_at(source[0], source[1], np.uint8), scratch)
+    interval = load32(decompressor, _RESTART_INTERVAL)
+    units = load32(decompressor, _ACROSS) * load32(decompressor, _DOWN)
+    restarts = (units - 1) // interval if interval else 0
+    state["size"] = _unstuff(array_at(source[0], source[1], np.uint8), restarts, scratch)
     state["data"] = scratch.ctypes.data
     state["position"] = state["failed"] = state["restarts"] = 0
-    state["until_restart"] = load32(decompressor, _RESTART_INTERVAL) or -1
+    state["until_restart"] = interval or -1
     store64(decompressor, _CLIENT, lasting)
     entropy = array_at(load64(decompressor, _ENTROPY), 16, np.uint8)
     store64(entropy, _DECODE_MCU, c_callback(_decode_mcu))
@@ -103,14 +106,18 @@ def went_well(lasting: int) -> bool:
 
 
 @helper
-def _unstuff(data: Bytes, out: Bytes) -> int:
-    """Copy a scan without the zero after each 0xFF, and return its size. Restarts are kept."""
+def _unstuff(data: Bytes, restarts: int, out: Bytes) -> int:
+    """Copy a scan without the zero after each 0xFF, and return its size.
+
+    So many restart markers are kept. Any other marker ends the scan.
+    """
     start = size = 0
     while start < len(data):
         found = _find_byte(data.ctypes.data + start, 0xFF, len(data) - start - 1)
         stop = i64(found - data.ctypes.data) if found else len(data)
         marker = load8(data, stop + 1) if found else 1
-        kept = stop - start + (1 if marker == 0 else 2 if marker >> 3 == 0xD0 >> 3 else 0)
+        restart = restarts > 0 and marker >> 3 == 0xD0 >> 3
+        kept, restarts = stop - start + (1 if marker == 0 else 2 * restart), restarts - restart
         copy_bytes(out, size, data, start, kept)
         start, size = stop + 2 if kept > stop - start else len(data), size + kept
     return size

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from feedline.core.errors import DataError
 from feedline.core.spans import Spans
@@ -13,7 +14,8 @@ from feedline.storage.remote import AnyPath
 from feedline.storage.sources import Source, as_path
 from feedline.tfrecord.stream import read_records
 
-_PROBED = 8
+_PROBED = 32
+_EMPTY = (b"", b"\n\0", b"\x12\0", b"\n\0\x12\0")
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,32 @@ class Found:
             yield from itertools.islice(stream, rows.start - done, rows.stop - done)
             done = rows.stop
 
+    @property
+    def inputs(self) -> list[AnyPath]:
+        """Every file that belongs to the source, metadata included."""
+        beside = (
+            self.info.folder.iterdir() if self.info and isinstance(self.info.folder, Path) else ()
+        )
+        return [
+            *self.paths,
+            *(path for path in beside if path.name.endswith((".json", ".labels.txt"))),
+        ]
+
+    @property
+    def note(self) -> list[str]:
+        """What to add to a report on whole files, if only some of their records were asked for."""
+        return ["This covers the whole of each file that the split reaches into."] * (
+            "[" in (self.split or "")
+        )
+
     def holds_examples(self) -> bool:
         return are_examples(list(itertools.islice(self.records(), _PROBED)))
 
 
 def are_examples(records: Sequence[bytes]) -> bool:
-    """Return whether most of the first few records are Examples or SequenceExamples."""
-    return 2 * sum(map(is_example, records[:_PROBED])) > len(records[:_PROBED])
+    """Return whether most records are Examples or SequenceExamples, judging by a spread of them."""
+    spread = records[:: len(records) // _PROBED + 1]
+    return 2 * sum(map(is_example, spread)) > len(spread)
 
 
 def is_example(record: bytes) -> bool:
@@ -57,6 +78,6 @@ def is_example(record: bytes) -> bool:
         keys = Surveyor().add(Spans.of([record])).keys
     except DataError:
         return False
-    return not record or any(
+    return record in _EMPTY or any(
         key.name.isprintable() or summary.kind for key, summary in keys.items()
     )

@@ -118,7 +118,7 @@ def _problems(records: Spans, messages: bool, pictures: bool) -> dict[int, str]:
     sizes = records.sizes
     problems = {row: framing.PROBLEMS[sizes[row]] for row in np.flatnonzero(sizes < 0).tolist()}
     rows = np.flatnonzero(sizes >= 0)
-    if messages and are_examples(records[rows[:8]].to_objects().tolist()):
+    if messages and are_examples(records[rows[:: len(rows) // 32 + 1]].to_objects().tolist()):
         malformed = malformed_rows(records[rows])
         problems |= {int(rows[row]): problem for row, problem in malformed.items()}
         rows = np.delete(rows, list(malformed))
@@ -132,7 +132,10 @@ def _bad_pictures(records: Spans) -> Iterator[tuple[int, str]]:
         if found.kind != BYTES:
             continue
         heads = Spans(np.minimum(found.values.table, [1 << 62, 16]), records).to_objects()
-        for i in [i for i, head in enumerate(heads) if _PICTURE.match(head)]:
+        known = np.array([bool(_PICTURE.match(head)) for head in heads], bool)
+        filled = found.values.sizes > 0
+        # Among a key's pictures, any other value is one whose start is damaged.
+        for i in np.flatnonzero(filled if 2 * known.sum() > filled.sum() else known).tolist():
             try:
                 header = read_headers(found.values[i : i + 1], indices=False, narrow=True)
                 decode_frames(header.table[0], 0, indices=False)

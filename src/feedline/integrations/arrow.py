@@ -25,6 +25,8 @@ def from_arrow(table: Any) -> Batch:
     "out."""
     batch = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
+        if name in batch:
+            raise ArgumentError(f"Two columns are named {name!r}. Rename one.")
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if pa.types.is_struct(array.type):
             names = [field.name for field in array.type]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from feedline.core.errors import DataError, printable
+from feedline.core.errors import ArgumentError, DataError, printable
 from feedline.core.extras import require
 from feedline.core.files import atomic_write
 from feedline.core.options import MIB
@@ -61,13 +61,18 @@ def copy_parquet(paths: Sequence[AnyPath], writer: Writer) -> int:
                 ):
                     _write(batch, keys, writer)
                 count += about.num_rows
+        except ArgumentError as error:
+            raise DataError(f"{printable(path)}: {error}") from None
         except (pa.ArrowException, json.JSONDecodeError) as error:
             raise DataError(f"{printable(path)} is no whole Parquet file: {error}") from None
     return count
 
 
-def _write(batch: Any, keys: dict[str, Any] | None, writer: Writer) -> None:
-    if not keys or keys.keys() != set(batch.column_names):
+def _write(batch: Any, keys: Any, writer: Writer) -> None:
+    listing = isinstance(keys, dict) and all(
+        isinstance(v, list) and list(map(type, v)) == [str, bool] for v in keys.values()
+    )
+    if not listing or keys.keys() != set(batch.column_names):
         writer.write_batch(from_arrow(batch))
         return
     for row in batch.to_pylist():

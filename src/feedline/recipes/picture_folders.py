@@ -1,5 +1,6 @@
 """Records from a folder that has a subfolder of pictures for each class."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,16 @@ def find_pictures(folder: Path) -> list[tuple[Path, int, str]]:
     if not pictures:
         raise fl.ArgumentError(
             f"{str(folder)!r} has no pictures in subfolders. Give each class one, as in cats/1.jpg."
+        )
+    taken = {path for path, _, _ in pictures}
+    if others := [
+        path for path in sorted(folder.rglob("[!.]*")) if path not in taken and path.is_file()
+    ]:
+        logging.getLogger("feedline").warning(
+            "%d files are left out, such as %r: they are in no class, or do not end in %s.",
+            len(others),
+            str(others[0]),
+            ", ".join(_SUFFIXES),
         )
     return pictures
 

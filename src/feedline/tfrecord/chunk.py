@@ -18,7 +18,14 @@ from feedline.storage.download import Download
 from feedline.storage.posix import read_at, switch_file, will_need
 from feedline.tfrecord import framing
 from feedline.tfrecord.files import TABLE_ENTRY, RecordFiles
-from feedline.tfrecord.framing import CHANGED, FRAME, UNREADABLE, check_records
+from feedline.tfrecord.framing import (
+    BAD_HEADER,
+    CHANGED,
+    FRAME,
+    UNREADABLE,
+    check_records,
+    mended_length_at,
+)
 
 CHUNK_SIZE = 8 * MIB - 128 * 1024
 """With the block that crosses this line, a chunk of small records still fits four huge pages."""
@@ -174,6 +181,13 @@ def _check_block(block: Struct, data: Bytes, position: int, got: int, table: Int
     """Fill `table` from the `got` bytes that were read of a block. Returns whether all are good."""
     size: int = i64(block["size"])
     count, end, digest = check_records(data, position, position + got, table)
+    while count < len(table):  # A flipped bit in a header costs only that record.
+        length = mended_length_at(data, end, position + got)
+        if length < 0 or length > position + got - end - FRAME:
+            break
+        table[count, 0], table[count, 1] = data.ctypes.data + end + framing.HEADER, BAD_HEADER
+        more, end, _ = check_records(data, end + FRAME + length, position + got, table[count + 1 :])
+        count += 1 + more
     damaged = False
     for i in range(count):
         damaged |= table[i, 1] < 0

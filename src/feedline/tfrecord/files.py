@@ -20,7 +20,7 @@ from feedline.storage.cache import cache_folder
 from feedline.storage.download import Download
 from feedline.storage.remote import AnyPath, RemotePath
 from feedline.storage.stores import IN_FLIGHT
-from feedline.tfrecord.framing import framing_error
+from feedline.tfrecord.framing import BAD_STREAM, CUT, framing_error
 from feedline.tfrecord.index import BLOCK
 from feedline.tfrecord.shard import Shard
 
@@ -128,6 +128,8 @@ def _losses(shards: Sequence[Shard], indexes: Sequence[Array]) -> list[Loss]:
         records = offsets_of(np.maximum(index["count"], 1))[gaps].tolist()
         for record, (offset, lost, _, fault) in zip(records, index[gaps].tolist(), strict=True):
             message = str(framing_error(shard.path, record, offset, -fault))
+            if -fault in (CUT, BAD_STREAM):
+                message += " Any records that came after it are missing too."
             losses.append(
                 Loss(message, max(1, lost * rows // max(1, size)), str(shard.path), record, offset)
             )

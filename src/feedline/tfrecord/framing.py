@@ -4,7 +4,7 @@ import numpy as np
 
 from feedline.core.errors import DataError, printable
 from feedline.core.kernel import brief_kernel, helper, inline
-from feedline.core.native import load32, load64, store32, store64
+from feedline.core.native import count_ones, load32, load64, store32, store64
 from feedline.core.types import Bytes, Ints
 from feedline.storage.compression import Compression, compression_of
 from feedline.storage.remote import AnyPath
@@ -54,10 +54,7 @@ def first_length(head: bytes) -> int:
 
 def mended_length(head: bytes) -> int:
     """Return the length in a header of which one bit is flipped, or a fault."""
-    word, size = int.from_bytes(head[:HEADER]), min(HEADER, len(head))
-    return max(
-        (first_length((word ^ 1 << bit).to_bytes(size)) for bit in range(8 * size)), default=CUT
-    )
+    return _mended_length(np.frombuffer(head, np.uint8))
 
 
 def sniff(head: bytes) -> Compression | None:
@@ -76,6 +73,19 @@ def length_at(data: Bytes, position: int, end: int) -> int:
     if word_checksum(length) != load32(data, position + 8):
         return BAD_HEADER
     return length if 0 <= length <= LARGEST_RECORD else TOO_LARGE
+
+
+@helper
+def mended_length_at(data: Bytes, position: int, end: int) -> int:
+    """Return the length in the header at `position` if just one bit of it is flipped, or a "
+    "fault."""
+    if end - position < HEADER:
+        return CUT
+    word, stored = load64(data, position), load32(data, position + 8)
+    length = word if count_ones(word_checksum(word) ^ stored) == 1 else BAD_HEADER
+    for bit in range(64):
+        length = word ^ 1 << bit if word_checksum(word ^ 1 << bit) == stored else length
+    return length if 0 <= length <= LARGEST_RECORD else BAD_HEADER
 
 
 @inline
@@ -117,3 +127,8 @@ def frame(data: Bytes, position: int, length: int) -> None:
 @brief_kernel
 def _first_length(head: Bytes) -> int:
     return length_at(head, 0, len(head))
+
+
+@brief_kernel
+def _mended_length(head: Bytes) -> int:
+    return mended_length_at(head, 0, len(head))

@@ -61,6 +61,8 @@ class TfdsInfo:
 
     def _split(self, split: Any) -> Split:
         lengths = [int(length) for length in split.get("shardLengths", [])]
+        if not all(0 <= length < 1 << 48 for length in lengths):
+            raise ValueError("a shard's length is negative or huge")
         digits = max(5, len(str(len(lengths))))
         total = f"{len(lengths):0{digits}}"
         words = {"DATASET": self.name, "SPLIT": split["name"], "FILEFORMAT": self.file_format}
