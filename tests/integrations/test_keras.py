@@ -22,6 +22,8 @@ def test_fit_evaluate_and_predict_follow_the_loader(backend):
     results, dataset = json.loads(output_of(job).splitlines()[-1]), fl.from_arrays(np.arange(50))
     loader, endless = (fl.Loader(dataset, 8, shuffle=True, epochs=n) for n in (1, None))
     assert results["epochs"] == [batch[0] for _ in range(2) for batch in loader]
+    assert results["resumed"] == results["epochs"][3:]
+    assert results["loss"] == pytest.approx(24.5)
     assert results["steps"] == [endless.batch_at(step)[0] for step in range(12)]
     assert results["error"] == pytest.approx([np.arange(1, 50, 2).mean()] * 2)
     assert results["predictions"] == list(range(50))

@@ -48,8 +48,9 @@ def test_every_form_of_source(tmp_path, upload, compression):
         writer.write_batch({"n": np.arange(90)})
     (tmp_path / "a/b c/_SUCCESS").touch()
     (tmp_path / "a/b c/u-empty").touch()
+    write_numbered(tmp_path / "a/.staging", 3)
     url, expected = upload(tmp_path), rows_of(tmp_path / "a/b c")
-    for source in "a/b c", "a/b c/", "a/b c/t@3", "a/*/t-?????-of-*", "**/t-*":
+    for source in "a/b c", "a//b c/", "a/*/*", "a/b c/t@3", "a/*/t-?????-of-*", "**/t-*":
         assert rows_of(f"{url}/{source}") == expected
     assert sorted(
         rows_of([f"{url}/a/b c/t-00000-of-00003", tmp_path / "a/b c/t-0000[12]*"])
@@ -262,3 +263,12 @@ def test_pickling_and_fork(tmp_path, upload):
         child or os._exit(0)
     """
     assert run_script(script, url).split() == ["1", "99", "99"]
+
+
+def test_web_files_with_one_name_size_and_time_are_told_apart(tmp_path, upload, proxy):
+    for name, n in ("a", 1), ("b", 2):
+        with fl.Writer(tmp_path / name / "part", compression="gzip") as writer:
+            writer.write({"n": n})
+    url = upload(tmp_path, "public").replace("s3:/", f"http://127.0.0.1:{proxy.port}")
+    proxy.hidden = ["etag", "last-modified"]
+    assert rows_of([f"{url}/a/part", f"{url}/b/part"]) == [1, 2]

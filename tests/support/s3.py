@@ -90,7 +90,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.target, self.port = port, self.server_address[1]
-        self.latency, self.rate, self.faults = 0, 0, []
+        self.latency, self.rate, self.faults, self.hidden = 0, 0, [], []
         self.sizes, self.met, self.random = [], [], random.Random(0)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -123,7 +123,12 @@ class _Relay(http.server.BaseHTTPRequestHandler):
             content = (reply := server.getresponse()).read()
         self.send_response_only(reply.status)
         for name, value in reply.getheaders():
-            if name.lower() not in ("transfer-encoding", "content-length", "connection"):
+            if name.lower() not in (
+                "transfer-encoding",
+                "content-length",
+                "connection",
+                *proxy.hidden,
+            ):
                 self.send_header(name, value)
         self.send_header("Content-Length", reply.getheader("Content-Length") or len(content))
         self.end_headers()

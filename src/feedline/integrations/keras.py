@@ -28,7 +28,8 @@ class KerasBatches(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
         self._pass: Iterator[Any] | None = None
         self._start: dict[str, Any] = {}  # The state before Keras's latest iteration.
         self._taken = 0  # The batches of that iteration.
-        self._in_epoch = self._served = False
+        self._due: int | None = None  # How many it should take.
+        self._in_epoch = self._served = self._alone = False
 
     @property
     def num_batches(self) -> int | None:
@@ -38,14 +39,16 @@ class KerasBatches(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
                 'Keras would shard the batches again. Give the loader shard="auto", and the '
                 "distribution auto_shard_dataset=False."
             )
-        count = len(self) if self.loader.epochs else None
-        if self._taken and self._taken != count:
+        if self._taken and self._taken != self._due:
             if self._in_epoch and self._served:  # Keras only looked, to build the model.
                 self.load_state_dict(self._start)
-            elif count:
+            elif self.loader.epochs:
                 self.set_epoch(self.loader.epoch + 1)
-        self._taken = 0
-        return count
+        self._taken, self._due = 0, self.loader.steps_left
+        # Keras keeps an early answer for all epochs, so only a starting one hears of a resumed pass.
+        return (
+            self._due if self._due is None or (self._in_epoch and not self._served) else len(self)
+        )
 
     def on_epoch_begin(self) -> None:
         self._in_epoch, self._served = True, False
@@ -62,6 +65,7 @@ class KerasBatches(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
         super().load_state_dict(state)
 
     def __iter__(self) -> Iterator[Any]:
+        self._alone = self.loader.shard[1] == 1 and keras.distribution.distribution() is None
         return self.loader.iterate(self._arranged)
 
     def __getitem__(self, index: int) -> Any:
@@ -78,6 +82,10 @@ class KerasBatches(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
     def _arranged(self, batch: Batch) -> tuple[Any, ...]:
         parts = [_chosen(names, batch) for names in self._names]
         if len(parts) > 1 and (valid := batch.get("_valid")) is not None:
+            # Keras's loss is a mean over all rows, whatever their weights, so padding is dropped
+            # unless devices need equal shares.
+            if self._alone and self.loader.last == "pad" and valid.any() and not valid.all():
+                parts, valid = keras.tree.map_structure(lambda x: x[valid], (parts, valid))
             weights = parts[2] if len(parts) > 2 else np.ones(len(valid), np.float32)
             parts[2:] = [keras.tree.map_structure(lambda w: (w.T * valid).T, weights)]
         return tuple(parts)

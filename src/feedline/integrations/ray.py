@@ -131,7 +131,7 @@ class Datasink(ray.data.Datasink):  # type: ignore[misc]
     """Writes Examples for `write_datasink`. Each task's file is `<path>-<its number>`."""
 
     def __init__(self, path: PathLike, *, compression: str | None = None) -> None:
-        self._stem, self._compression = as_path(path), compression
+        self._stem, self._compression = as_path(path).absolute(), compression
 
     def get_name(self) -> str:
         return "feedline"

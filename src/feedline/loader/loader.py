@@ -158,6 +158,11 @@ class Loader:
         return self._first_epoch + (self._position and self._position // self._period())
 
     @property
+    def steps_left(self) -> int | None:
+        """The batches that the current or next pass has still to give. None if they never end."""
+        return self._plan(self._first_epoch, self._position).steps
+
+    @property
     def shard(self) -> tuple[int, int]:
         """This process's rank, and the world size."""
         batching = self._plan(0).batching

@@ -50,6 +50,8 @@ class State:
         for field in fields(cls):
             if not isinstance(saved.setdefault(field.name, field.default), field.type):  # type: ignore[arg-type]
                 raise _damaged(field.name)
+            if isinstance(saved[field.name], bool) != (field.type is bool):
+                raise _damaged(field.name)
         state = cls(**{field.name: saved[field.name] for field in fields(cls)})
         if not 0 <= state.first_epoch <= state.epoch < 1 << 62:
             raise _damaged("epoch")

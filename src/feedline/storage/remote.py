@@ -22,7 +22,7 @@ PIECE = 4 * MIB
 """The most that one request for a range asks for."""
 
 _SCHEMES = ("s3", "gs", "az", "https", "http")
-_HEAD_SIZE = 16
+_HEAD_SIZE, _SAMPLE = 16, 4096
 _PIECES_AHEAD = 4
 
 
@@ -57,7 +57,7 @@ class RemotePath:
         rest, mark, query = rest.partition("?") if "http" in scheme else (rest, "", "")
         place, _, key = rest.partition("/")
         origin = f"{scheme}://{place.rpartition('@')[2]}"
-        if not re.fullmatch(r"\w+://[\w.:\[\]-]+", origin) or (
+        if not re.fullmatch(r"\w+://([\w.-]+|\[[\w:.]+\])(:\d+)?", origin) or (
             "@" in place and "http" not in scheme
         ):
             raise ArgumentError(
@@ -67,7 +67,9 @@ class RemotePath:
             raise ArgumentError(f"{origin} takes no query. Put credentials in the environment.")
         folder = True if key[-1:] in "/" else False if "http" in scheme else None
         key = urllib.parse.unquote(key) if "http" in scheme else key
-        return cls(origin, key.strip("/"), f"{scheme}://{place}{mark}{query}", folder)
+        return cls(
+            origin, re.sub("//+", "/", key).strip("/"), f"{scheme}://{place}{mark}{query}", folder
+        )
 
     def __str__(self) -> str:
         return f"{self.origin}/{self.key}"
@@ -130,8 +132,10 @@ class RemotePath:
         if first == "**":
             yield from self.glob(rest or "*")
         for child in self._children:
+            if child.name.startswith(".") and not first.startswith("."):
+                continue
             if first == "**":
-                yield from child.glob(pattern) if child.folder and child.name[0] != "." else ()
+                yield from child.glob(pattern) if child.folder else ()
             elif fnmatch.fnmatchcase(child.name, first) and (child.folder or not rest):
                 yield from child.glob(rest) if rest else [child]
 
@@ -154,6 +158,14 @@ class RemotePath:
                 "open it again."
             )
         return data
+
+    def ends(self) -> bytes:
+        """Return a web object's first and last bytes, since its version may be just a time."""
+        if not self._is_web or not (size := min(self.status.size, _SAMPLE)):
+            return b""
+        return b"".join(
+            bytes(self.read_range(start, size)) for start in (0, self.status.size - size)
+        )
 
     def read_bytes(self) -> bytes:
         return bytes(self._ask("read", self._get)[1])

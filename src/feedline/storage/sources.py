@@ -60,7 +60,10 @@ def as_path(path: object) -> AnyPath:
         return path
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(name, str) or not name or "\0" in name:
-        raise ArgumentError(f"Expected a path, as a string or a Path, not {path!r:.200}.")
+        shown = f"a {type(path).__name__}" if ":/" in repr(path) else f"{path!r:.200}"
+        raise ArgumentError(f"Expected a path, as a string or a Path, not {shown}.")
+    if re.match(r"(https?|s3|gs|az):/(?!/)", name):
+        raise ArgumentError("A Path drops one of a URL's two slashes. Pass the URL as a string.")
     if re.match(r"\w+://", name):
         return RemotePath.parse(name)
     return Path(os.path.expanduser(name))  # noqa: PTH111

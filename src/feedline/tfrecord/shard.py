@@ -7,8 +7,8 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,13 +35,13 @@ class Shard:
         """`skips` says that damage leaves gaps in the index, and is no error."""
         self.path, self.skips = path, skips
         if isinstance(path, RemotePath):
-            self.size, version, head = astuple(path.status)
-            tail = b""
-        else:
+            self.size, head, tail = path.status.size, path.status.head, path.ends()
+            name, version = str(path), path.status.version
+        else:  # The folder is left out, so that machines which mount it differently share an index.
+            name = path.name
             self.size, version, head, tail = _look_at(path)
         self.compression = framing.sniff(head)
-        # The folder is left out, so that machines which mount it differently share an index.
-        identity = repr((path.name, self.size, version)).encode()
+        identity = repr((name, self.size, version)).encode()
         self.key = hashlib.sha256(identity + head + tail).hexdigest()[:32]
         self._repaired = False
 
@@ -195,7 +195,7 @@ class Shard:
             )
 
 
-def _look_at(path: Path) -> tuple[int, int, bytes, bytes]:
+def _look_at(path: Path) -> tuple[int, Any, bytes, bytes]:
     """Return a file's size, its time, and its first and last bytes."""
     try:
         status = path.stat()

@@ -44,7 +44,11 @@ def shuffled(**options):
 
 
 padded = fl.for_keras(fl.Loader(dataset, 8, last="pad"), "n", "y", "w")
+(resumed := shuffled()).loader.set_epoch(0, step=3)
+unweighted = fl.for_keras(fl.Loader(dataset, 8, last="pad"), "n", "y")
 results = {
+    "resumed": fit(resumed, epochs=2),
+    "loss": model.evaluate(unweighted, verbose=0, return_dict=True)["loss"],
     "epochs": fit(shuffled(), epochs=2, validation_data=padded),
     "steps": fit(shuffled(epochs=None), epochs=3, steps_per_epoch=4, shuffle=False),
     "error": [model.evaluate(padded, verbose=0, return_dict=True)["mae"] for _ in range(2)],
