@@ -45,7 +45,7 @@ class KerasBatches(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
             elif self.loader.epochs:
                 self.set_epoch(self.loader.epoch + 1)
         self._taken, self._due = 0, self.loader.steps_left
-        # Keras keeps an early answer for all epochs, so only a starting one hears of a resumed pass.
+        # Keras keeps an early answer for good, so only a starting epoch hears of a resumed pass.
         return (
             self._due if self._due is None or (self._in_epoch and not self._served) else len(self)
         )
