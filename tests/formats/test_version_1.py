@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 import feedline as fl
+from feedline.cli.main import main
 from tests.formats.orders import LOADERS, open_episodes
+from tests.support.messages import sequence_example
 
 STORED = Path(__file__).parent / "v1"
 
@@ -62,3 +64,28 @@ def test_each_kind_of_order_resumes(folder, name):
     if "carried" in case:
         (carried := fl.CarriedState(h=0.0)).load_state_dict(case["carried"])
         assert carried.read(batch)["h"].tolist() == [1, 2]
+
+
+def test_an_index_with_gaps_serves_without_a_pass_over_the_data(folder, cache):
+    os.utime(path := folder / "more/damaged.gz", ns=(0, 0))
+    dataset = fl.open(path, {"n": fl.Fixed("int64")}, on_error="skip", index=folder / "more/index")
+    assert not (cache / "inflated").exists()
+    assert ["record 2 " in report for report in dataset.damage] == [True]
+    assert [row["n"] for row in dataset] == [0, 1, 3, 4]
+
+
+def test_a_state_with_the_unit_of_a_remote_shuffle(folder):
+    case = json.loads((STORED / "more/state.json").read_text())
+    loader = fl.Loader(fl.open(folder / "rows.gz"), 8, shuffle=True, seed=7, shuffle_pool=300_000)
+    loader.load_state_dict(case["state"])
+    assert next(iter(loader))["n"].tolist() == case["next"]
+
+
+def test_parquet_gives_back_its_sequence_examples(folder):
+    pytest.importorskip("pyarrow")
+    assert (
+        main(["convert", str(folder / "more/sequences.parquet"), "-o", str(folder / "back")]) == 0
+    )
+    assert list(fl.read_records(folder / "back")) == [
+        sequence_example({"x": 1}, {"x": [[1, 2], [3]]})
+    ]

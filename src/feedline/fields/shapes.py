@@ -13,6 +13,7 @@ from feedline.fields.base import Columns, KeySpec
 ShapeLike: TypeAlias = int | str | Sequence[int | str]
 
 _MOST_AXES = 30
+_MOST_VALUES = (1 << 31) - 1  # Each takes a byte at least.
 
 
 class Shape:
@@ -29,6 +30,8 @@ class Shape:
             )
         self.sizes = tuple(size if isinstance(size, str) else int(size) for size in sizes)
         known = tuple(size for size in self.sizes if isinstance(size, int) and size >= 0)
+        if math.prod(filter(None, known)) > _MOST_VALUES:
+            raise ArgumentError(f"No record can hold the shape {shape!r:.200}. Check its sizes.")
         self.static = known if known == self.sizes else None
         """The shape, if it is the same for any data."""
         self.count = None if self.static is None else math.prod(known)
