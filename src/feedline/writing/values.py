@@ -23,6 +23,7 @@ _SCALARS: dict[Any, tuple[int, Any]] = {
     **dict.fromkeys([float, np.float32, np.float64], (FLOATS, _PACK_FLOAT)),
     bytes: (BYTES, lambda value: [value]),
 }
+_TEXT = {str}
 _LEAVES = {*_SCALARS, str, list, np.ndarray}
 
 
@@ -52,6 +53,9 @@ class Rows:
         """Add a row, whole or not at all."""
         cells = []
         for name, value in flat_items(row):
+            if type(value) is np.ndarray and (kind := _KINDS.get(value.dtype)):
+                cells.append((name, kind, value.tobytes()))
+                continue
             try:
                 kind, pack = _SCALARS[type(value)]
                 cells.append((name, kind, pack(value)))
@@ -143,10 +147,14 @@ def _listed(name: str, column: Sequence[Any]) -> list[Lists]:
 
 def flat_items(nest: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
     """Return the entries of a dict, with nested names joined by `/`."""
+    if (
+        type(nest) is dict
+        and _TEXT.issuperset(map(type, nest))
+        and _LEAVES.issuperset(map(type, nest.values()))
+    ):
+        return nest.items()
     if not isinstance(nest, Mapping):
         raise ArgumentError(f"Expected a dict of keys and values, not {nest!r:.80}.")
-    if set(map(type, nest)) == {str} and set(map(type, nest.values())) <= _LEAVES:
-        return nest.items()
     flat: dict[str, Any] = {}
     for name, value in nest.items():
         if not isinstance(name, str):
