@@ -51,7 +51,7 @@ class Rows:
 
     def add(self, row: Mapping[str, Any]) -> None:
         """Add a row, whole or not at all."""
-        cells = []
+        cells: list[tuple[str, int, Any]] = []
         for name, value in flat_items(row):
             if type(value) is np.ndarray and (kind := _KINDS.get(value.dtype)):
                 cells.append((name, kind, value.tobytes()))
