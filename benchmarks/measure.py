@@ -22,12 +22,13 @@ def peak_memory():
 
 def repeat(one_pass, before=lambda: None):
     """Return the median seconds of a pass."""
-    times = []
-    while sum(times) < (LEAST_SECONDS if len(times) >= LEAST_PASSES else ENOUGH_SECONDS):
+    times, total = [], 0
+    while total < (LEAST_SECONDS if len(times) >= LEAST_PASSES else ENOUGH_SECONDS):
         before()
         began = time.perf_counter()
         one_pass()
         times.append(time.perf_counter() - began)
+        total += times[-1]
     return statistics.median(times)
 
 
