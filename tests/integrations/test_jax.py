@@ -66,3 +66,12 @@ def test_a_model_on_four_devices_learns_real_pictures():
     """
     root = Path(__file__).parents[2]
     assert float(run_script(script, cwd=root, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")) < 0.7
+
+
+@pytest.mark.parametrize("placed", [False, True])
+def test_many_small_batches(placed):
+    loader = fl.Loader(fl.from_arrays({"n": np.arange(1001), "x": np.ones((1001, 2))}), 2)
+    batches = list(fl.for_jax(loader, jax.devices()[0] if placed else None))
+    assert np.concatenate([batch["n"] for batch in batches]).tolist() == list(range(1001))
+    kinds = {(str(batch["x"].dtype), batch["x"].committed) for batch in batches}
+    assert kinds == {("float32", placed)}

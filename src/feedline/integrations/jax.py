@@ -16,6 +16,8 @@ from feedline.loader.loader import Loader
 jax.tree_util.register_dataclass(RaggedArray, ["values", "offsets"], ["width"])
 jax.tree_util.register_dataclass(SparseArray, ["indices", "values"], ["dense_shape"])
 
+_WORTH_COMPILING, _SMALL = 16, 1 << 20
+
 
 class JaxBatches(Adapter):
     """Workers put each batch on its devices."""
@@ -25,6 +27,7 @@ class JaxBatches(Adapter):
         if not isinstance(sharding, jax.sharding.Sharding | jax.Device | None):
             raise ArgumentError(f"sharding must be a Sharding or a device, not {sharding!r:.80}.")
         self.sharding = sharding
+        self._placers: dict[Any, _Placer] = {}
 
     def __iter__(self) -> Iterator[Batch]:
         # JAX keeps these settings for each thread, so they are read here, not in a worker.
@@ -33,6 +36,8 @@ class JaxBatches(Adapter):
         across = spread and not target.is_fully_addressable
         if across:
             self._check_rank(target)
+
+        placer = self._placers.setdefault(target, _Placer(target))
 
         def put(batch: Batch) -> Batch:
             if spread:
@@ -45,7 +50,7 @@ class JaxBatches(Adapter):
                     placed = iter(
                         [jax.make_array_from_process_local_data(target, a) for a in arrays]
                         if across
-                        else jax.device_put(arrays, target)
+                        else placer(arrays)
                     )
             except ValueError as error:
                 raise ArgumentError(
@@ -74,6 +79,29 @@ class JaxBatches(Adapter):
             rows = len(self.loader.dataset) * self.loader.epochs
             if rows % (self.loader.batch_size * mine[1]) and not self.loader.segmented:
                 raise ArgumentError('Processes must give equal batches. Use last="pad" or "drop".')
+
+
+class _Placer:
+    """`device_put` runs Python for each array. A compiled function takes them all in C++."""
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        sharding = (
+            jax.sharding.SingleDeviceSharding(target) if isinstance(target, jax.Device) else target
+        )
+        options = {"in_shardings": sharding, "out_shardings": sharding} if sharding else {}
+        self._compiled = jax.jit(lambda *arrays: arrays, **options)
+        self._shapes: list[tuple[int, ...]] = []
+        self._repeats = 0
+
+    def __call__(self, arrays: list[Array]) -> Any:
+        """Only the first shapes that keep coming are compiled for."""
+        shapes = [array.shape for array in arrays]
+        if self._repeats < _WORTH_COMPILING:
+            self._shapes, self._repeats = shapes, (self._repeats + 1) * (shapes == self._shapes)
+        elif shapes == self._shapes and sum(array.nbytes for array in arrays) < _SMALL:
+            return self._compiled(*arrays)
+        return jax.device_put(arrays, self._target)
 
 
 def _narrowed(array: Array, batch: Batch) -> Array:
