@@ -7,6 +7,7 @@ animations, and does not crash on a damaged BMP as imagecodecs does.
 import ctypes
 import io
 import itertools
+import re
 import struct
 import zlib
 
@@ -62,8 +63,9 @@ def _jpeg(data: bytes, grey: bool) -> Array:
     pixels = np.atleast_3d(jpeg8_decode(data))
     # This call fills in for missing data with grey. If it did, more data changes the result.
     if (pixels[-1, -1] == 128).all():
-        body, marker, rest = data.rpartition(b"\xff\xd9")
-        longer = np.atleast_3d(jpeg8_decode(body + b"\x55\xaa" * 4096 + marker + rest))
+        head, start, scan = data.rpartition(b"\xff\xda")
+        scan = re.sub(rb"(?=\xff[\xd0-\xd7\xd9])", b"\x55\xaa" * 64, scan)  # Before each marker.
+        longer = np.atleast_3d(jpeg8_decode(head + start + scan))
         if not np.array_equal(pixels, longer):
             raise ValueError("its data ends early")
     if pixels.shape[2] == 4:  # CMYK, inverted as Adobe writes it.
