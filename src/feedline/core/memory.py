@@ -7,8 +7,10 @@ the caller still holds is never overwritten.
 
 import contextlib
 import contextvars
+import ctypes
 import math
 import mmap
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -21,6 +23,10 @@ from feedline.core.types import Array, Bytes
 
 _SMALLEST = 128 * KIB  # malloc reuses smaller blocks well by itself.
 _HUGE_PAGE = 2 * MIB
+_RELEASE_SECONDS = 10
+
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_next_release = time.monotonic() + _RELEASE_SECONDS
 
 
 class Recycler:
@@ -87,6 +93,14 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
     if size < _SMALLEST or dtype.hasobject or (recycler := _current.get()) is None:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, recycler.take(int(size)))
+
+
+def release_now_and_then() -> None:
+    """Have glibc return freed pages. Its heaps, one for each thread, would creep up for hours."""
+    global _next_release
+    if _malloc_trim and (now := time.monotonic()) > _next_release:
+        _next_release = now + _RELEASE_SECONDS
+        _malloc_trim(ctypes.c_size_t(0))
 
 
 def _give_back(owner: weakref.ref[Recycler], buffer: mmap.mmap) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.batches import size_in_memory
-from feedline.core.memory import Recycler
+from feedline.core.memory import Recycler, release_now_and_then
 from feedline.core.request import Request
 from feedline.core.threads import submit
 from feedline.core.types import Batch
@@ -175,6 +175,7 @@ class Pipeline:
         return news
 
     def _run(self, request: Request, job: Job, held: list[list[Chunk]]) -> _Result:
+        release_now_and_then()
         work, began, reading = time.thread_time(), time.perf_counter(), read_clock()
         with self._recycler.serving():
             batches, error, damage = self._decode(request, job, held)
