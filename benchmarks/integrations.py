@@ -9,6 +9,7 @@ import io
 import itertools
 import os
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from feedline.cli.main import main as command
 from tests.support import s3
 
 FOLDER = platformdirs.user_cache_path("feedline-benchmarks")
+_PEER_ROWS = 30_000
 
 
 def files_of(name):
@@ -38,8 +40,7 @@ def seconds(batches):
 
 
 def adapters():
-    """An adapter's share of the bare loader's rate, or of its framework's on ready arrays if "
-    "lower"""
+    """An adapter's share of the lower of the bare loader's rate and its framework's own"""
     import jax
     import torch
 
@@ -144,13 +145,15 @@ def ray_data():
         ours = RECORDS[name] / repeat(
             lambda source=source: ray.data.read_datasource(source).materialize()
         )
-        ray.data.read_tfrecords(files[:2]).take(1)
-        # Two files keep both cores busy, and all eight would take minutes.
-        theirs = (
-            RECORDS[name]
-            / 4
-            / repeat(lambda files=files: ray.data.read_tfrecords(files[:2]).materialize())
-        )
+        with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+            # Two files keep both cores busy, and all the records would take minutes.
+            for stem, count in ("warm", 100), ("timed", _PEER_ROWS):
+                with fl.Writer(Path(folder, stem, "part@2.tfrecords")) as writer:
+                    for record in itertools.islice(fl.read_records(files), count):
+                        writer.write(record)
+                began = time.perf_counter()
+                ray.data.read_tfrecords(f"{folder}/{stem}").materialize()
+            theirs = _PEER_ROWS / (time.perf_counter() - began)
         yield {"workload": name, "feedline": ours, "read_tfrecords": theirs, "ratio": ours / theirs}
     ray.shutdown()
 

@@ -12,8 +12,7 @@ from tests.support.records import flip_bit, unframed
 
 
 def values_of(source):
-    """Return each key's values as protobuf reads them. A key that is absent is like an empty "
-    "one."""
+    """Return each key's values as protobuf reads them. An empty key counts as absent."""
     messages = pytest.importorskip("tensorflow.core.example.example_pb2")
     rows = []
     for message in map(messages.SequenceExample.FromString, fl.read_records(source)):

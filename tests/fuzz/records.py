@@ -60,8 +60,7 @@ def fuzz_records(draw, count, _):
 
 
 def _reference(record):
-    """Return protobuf's values. None if it refuses, finds another type, or drops an unknown "
-    "field."""
+    """Return protobuf's values, or None for an error, another type or an unknown field."""
     try:
         message = SequenceExample.FromString(record)
     except DecodeError:

@@ -1,5 +1,4 @@
-"""After each fault a run gives the right batches or a clear error, and the next needs no "
-"cleaning."""
+"""After each fault a run gives the right batches or a clear error, and the next run works."""
 
 import signal
 import sys

@@ -1,2 +1,1 @@
-"""Looking at data that came with no schema: what it holds, whether it is whole, and its "
-"pictures."""
+"""Looking at data with no schema: what it holds, whether it is whole, and its pictures."""

@@ -1,2 +1,1 @@
-"""Adapters to frameworks. Each module imports its framework, and nothing else imports them "
-"early."""
+"""Adapters to frameworks, each of which only its own module imports."""

@@ -21,8 +21,7 @@ def to_arrow(batch: Batch, tensors: Callable[[Any], Any] | None = None) -> Any:
 
 
 def from_arrow(table: Any) -> Batch:
-    """Return columns that a `Writer` takes. Structs give nested names, and null leaves a key "
-    "out."""
+    """Return columns for a `Writer`. Structs give nested names, and null leaves a key out."""
     batch = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in batch:

@@ -78,8 +78,7 @@ def two_types(key: Key, found: int, before: int, where: str) -> str:
 
 
 def malformed_rows(records: Spans) -> dict[int, str]:
-    """Return the problem of each record that is no valid message, or disagrees with those "
-    "before."""
+    """Return the problem of each record that is malformed, or disagrees with those before."""
     found, done, surveyor = {}, 0, Surveyor()
     while True:
         try:

@@ -11,8 +11,7 @@ _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif")
 
 
 def find_pictures(folder: Path) -> list[tuple[Path, int, str]]:
-    """Return each picture with its class's number and name. Classes are numbered in sorted "
-    "order."""
+    """Return each picture with its class's number, in sorted order, and name."""
     classes = sorted(
         path for path in folder.iterdir() if path.is_dir() and path.name[0] not in "._"
     )

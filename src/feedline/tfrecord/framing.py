@@ -77,8 +77,7 @@ def length_at(data: Bytes, position: int, end: int) -> int:
 
 @helper
 def mended_length_at(data: Bytes, position: int, end: int) -> int:
-    """Return the length in the header at `position` if just one bit of it is flipped, or a "
-    "fault."""
+    """Return the length in a header at `position` that has one bit flipped, or a fault."""
     if end - position < HEADER:
         return CUT
     word, stored = load64(data, position), load32(data, position + 8)

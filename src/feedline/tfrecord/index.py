@@ -51,8 +51,7 @@ def build_index(plain: AnyPath, name: AnyPath, tick: Tick, *, skip: bool = False
 
 
 def load_index(stored: bytes, size: int | None, gaps: bool) -> Array | None:
-    """Return a stored index, unless it cannot be that of a file, of `size` bytes if that is "
-    "known."""
+    """Return a stored index, unless it fits no file, or none of `size` bytes."""
     if len(stored) % BLOCK.itemsize:
         return None
     blocks = np.frombuffer(stored, BLOCK)
@@ -66,8 +65,7 @@ def load_index(stored: bytes, size: int | None, gaps: bool) -> Array | None:
 
 
 def gap(offset: int, size: int, fault: int) -> Array:
-    """Return a block of no records, which stands for lost bytes and has their fault for a "
-    "digest."""
+    """Return a block of no records for some lost bytes, with their fault for a digest."""
     return np.array([(offset, min(size, 0xFFFFFFFF), 0, -fault)], BLOCK)
 
 
@@ -159,8 +157,7 @@ def _scan(
 
 @kernel
 def _search(file: int, offset: int, window: Bytes) -> tuple[bool, int]:
-    """Look through one window. Returns whether it has a header, and its offset or the next to "
-    "try."""
+    """Returns whether one window has a header, and its offset or the next to try."""
     end = read_at(file, window, 0, len(window), offset)
     for position in range(end - HEADER + 1):
         if length_at(window, position, end) >= 0:

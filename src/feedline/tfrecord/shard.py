@@ -151,8 +151,7 @@ class Shard:
         return cache.one_at_a_time(self.key, type(self).__name__)
 
     def _make_copy(self, tick: Tick) -> list[Array]:
-        """Inflate the file. If its stream fails and damage is skipped, return the gap at its "
-        "end."""
+        """Inflate the file. If damage that is skipped ends its stream, return that gap."""
         gaps: list[Array] = []
         try:
             cache.store_inflated(self._copy_path, self._inflated(tick), self.path)

@@ -46,8 +46,7 @@ def select_split(info: TfdsInfo, split: str | None) -> tuple[list[AnyPath], list
 
 
 def checked_ranges(info: TfdsInfo, files: RecordFiles, ranges: list[range]) -> list[range]:
-    """Return `ranges` among the records that there are, which only damage makes fewer than "
-    "listed."""
+    """Return `ranges` among the records that there are. Only damage may have taken any."""
     listed = {
         p: n
         for split in info.shards.values()
