@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from tests.support.messages import SequenceExample, example, sequence_example, values_of
+from tests.support.messages import SequenceExample, decoded, example, sequence_example, values_of
+from tests.support.processes import run_script
+from tests.support.records import write_records
 
 KEYS = {"i": 3, "f": 2, "b": 1, "": 3, "a/key/longer/than/two/words": 3, "é" * 70: 2}
 DTYPES = {1: "bytes", 2: "float32", 3: "int64"}
@@ -173,6 +175,49 @@ def test_runs_of_steps_that_are_alike(runs):
     integers = [np.full(count, (-9) ** (t % 19)) for t, count in enumerate(counts)]
     records = [sequence_example({}, {"f": floats, "i": integers})] * 2
     assert parsed_rows(records) == list(map(reference, records))
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 1 << 32), st.sampled_from([0, 1, 6, 7, 8, 15, 16, 63, 64, 65, 100]))
+def test_records_with_their_keys_in_one_order_and_a_few_that_differ(seed, size):
+    draw = random.Random(seed)
+    keys = ["a", "b", "c", "k" * size, *("k" * i + "x" + "k" * (size - i - 1) for i in range(size))]
+    keys = [*keys[:4], *draw.sample(keys[4:], min(size, 3))]
+    order, records = draw.choices(keys, k=6), []
+    for _ in range(draw.randrange(1, 40)):
+        own = [draw.choice(keys) if draw.random() < 0.02 else key for key in order]
+        lists = ([draw.getrandbits(40)] * draw.choice([1] * 30 + [0, 30]) for _ in own)
+        entries = [
+            delimited(1, key.encode())
+            + delimited(2, delimited(3, delimited(1, b"".join(map(varint, values)))))
+            for key, values in zip(own[: draw.choice([6] * 30 + [0, 3])], lists, strict=False)
+        ]
+        records.append(delimited(1, b"".join(delimited(1, entry) for entry in entries)))
+    batch = fl.parse(records, {f"_{key}": fl.Ragged("int64", key=key) for key in keys[1:]})
+    for key in keys[1:]:
+        assert as_lists(batch[f"_{key}"]) == [decoded(record).get(key, []) for record in records]
+
+
+@pytest.mark.parametrize("processor", [{}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}])
+def test_long_lists_in_large_batches_on_any_processor(tmp_path, processor):
+    draw = np.random.default_rng(0)
+    integers = [
+        draw.integers(0, 1 << bits, draw.integers(900)) for bits in [6, 9, 17, 55, 62] * 160
+    ]
+    floats = [draw.random(len(row), np.float32) for row in integers]
+    path = write_records(
+        tmp_path / "a", [example(i=i, f=f) for i, f in zip(integers, floats, strict=True)]
+    )
+    code = """
+        import numpy as np
+        batch = fl.parse(fl.read_records(sys.argv[1]))
+        np.savez(sys.argv[2], **{name: batch[name].to_dense(-1, 901) for name in batch})
+    """
+    run_script(code, path, tmp_path / "dense.npz", **processor)
+    with np.load(tmp_path / "dense.npz") as dense:
+        for name, rows in ("i", integers), ("f", floats):
+            expected = [np.pad(row, (0, 901 - len(row)), constant_values=-1) for row in rows]
+            np.testing.assert_array_equal(dense[name], expected)
 
 
 def test_an_unknown_field_in_an_entry_is_skipped():

@@ -69,11 +69,21 @@ def test_every_member_of_a_gzip_file_is_read(tmp_path, read):
 
 
 def test_checksums_without_the_processors_instruction(tmp_path):
-    payloads = [random.Random(size).randbytes(size) for size in [*range(20), 383, 384, 5000]]
+    payloads = [random.Random(size).randbytes(size) for size in [*range(20), 255, 256, 5000]]
     path = write_records(tmp_path / "a", payloads)
     code = "print(sum(map(len, fl.read_records(sys.argv[1]))))"
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert int(run_script(code, path, **generic)) == sum(map(len, payloads))
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the page cache cannot be emptied")
+def test_files_that_are_partly_in_the_page_cache_give_the_same_records(tmp_path):
+    payloads = [random.Random(n).randbytes(3000) for n in range(4000)]
+    dataset = fl.open(path := write_records(tmp_path / "a", payloads), {"p": fl.Payload()})
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 4 << 20, 4 << 20, os.POSIX_FADV_DONTNEED)
+    assert [record for batch in fl.Loader(dataset, 100) for record in batch["p"]] == payloads
 
 
 def test_a_pipe_can_be_streamed_but_not_opened(tmp_path):

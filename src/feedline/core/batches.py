@@ -13,6 +13,8 @@ from feedline.core.ragged import RaggedArray, offsets_of, take
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Batch, Column, Ints
 
+_OBJECT = 48  # The bytes of a Python object, beside its content.
+
 
 def map_columns(function: Callable[..., Column], batch: Batch, *others: Batch) -> Batch:
     """Return `batch` with `function` applied to each column, and to its like in `others`."""
@@ -38,11 +40,11 @@ def map_columns(function: Callable[..., Column], batch: Batch, *others: Batch) -
 
 def columns_of(batch: Batch) -> Iterator[Column]:
     """Yield the columns of `batch`."""
-    if isinstance(batch, Mapping | tuple):
-        for item in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from columns_of(item)
-    else:
+    if not isinstance(batch, (dict, tuple, Mapping)):
         yield batch
+        return
+    for item in batch if isinstance(batch, tuple) else batch.values():
+        yield from (item,) if type(item) is np.ndarray else columns_of(item)
 
 
 def cut(batch: Batch, bounds: Sequence[int]) -> list[Batch]:
@@ -50,8 +52,12 @@ def cut(batch: Batch, bounds: Sequence[int]) -> list[Batch]:
     if len(bounds) == 2:
         return [batch]
     slices = list(itertools.starmap(slice, itertools.pairwise(bounds)))
+    size = bounds[1]
+    even = size and list(bounds) == list(range(0, bounds[-1] + 1, size))
 
     def pieces(item: Batch) -> list[Batch]:
+        if even and type(item) is np.ndarray:  # Twice as quick as slicing.
+            return list(item.reshape(len(slices), size, *item.shape[1:]))
         if not isinstance(item, dict | tuple):
             return list(map(item.__getitem__, slices))
         if not item:
@@ -59,7 +65,7 @@ def cut(batch: Batch, bounds: Sequence[int]) -> list[Batch]:
         if isinstance(item, tuple):
             return [_same_tuple(item, row) for row in zip(*map(pieces, item), strict=True)]
         rows = zip(*map(pieces, item.values()), strict=True)
-        return [dict(zip(item, row, strict=False)) for row in rows]
+        return list(map(dict, map(zip, itertools.repeat(list(item)), rows)))
 
     return pieces(batch)
 
@@ -150,15 +156,17 @@ def size_in_memory(item: Any) -> int:
             return item.nbytes
         sample = item.reshape(-1)[:: max(1, item.size // 64)]
         return sum(map(size_in_memory, sample)) * item.size // max(1, len(sample))
-    if isinstance(item, Mapping | tuple | list):
-        return sum(map(size_in_memory, item.values() if isinstance(item, Mapping) else item))
+    if isinstance(item, (bytes, str)):
+        return _OBJECT + len(item)
+    if isinstance(item, (dict, tuple, list, Mapping)):
+        return sum(map(size_in_memory, item if isinstance(item, (tuple, list)) else item.values()))
     if isinstance(item, RaggedArray):
         return size_in_memory((item.values, item.offsets))
     if isinstance(item, Deferred):
         return item.size_in_memory()
     if isinstance(item, SparseArray):
         return size_in_memory((item.values, item.indices))
-    return 48 + (len(item) if isinstance(item, bytes | str) else int(getattr(item, "nbytes", 0)))
+    return _OBJECT + int(getattr(item, "nbytes", 0))
 
 
 def _same_tuple(like: tuple[Any, ...], items: Sequence[Any]) -> Any:

@@ -11,8 +11,11 @@ from typing import Any, TypeVar, cast
 import numba
 
 from feedline.core.kernel_cache import KernelCache
+from feedline.core.native import c_function
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MANY_ROWS = 4096
 
 
 def _compile(function: F, **options: bool) -> Any:
@@ -50,3 +53,20 @@ def helper(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a small helper of a hot loop into each of its callers."""
     return cast(F, _compile(function, no_cpython_wrapper=True, forceinline=True))
+
+
+_save_thread = c_function("PyEval_SaveThread", "intp")
+_restore_thread = c_function("PyEval_RestoreThread", "void", "intp")
+
+
+@inline
+def unlock_for(rows: int) -> int:
+    """In a brief kernel, release the GIL if it has many rows. Pass the result to `lock_again`."""
+    return int(_save_thread()) if rows >= _MANY_ROWS else 0
+
+
+@inline
+def lock_again(state: int) -> None:
+    """Take the GIL back, if `unlock_for` released it."""
+    if state:
+        _restore_thread(state)

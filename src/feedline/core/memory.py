@@ -8,20 +8,22 @@ the caller still holds is never overwritten.
 import contextlib
 import contextvars
 import ctypes
+import functools
 import math
 import mmap
 import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from feedline.core.options import KIB, MIB
-from feedline.core.types import Array, Bytes
+from feedline.core.types import Array
 
-_SMALLEST = 128 * KIB  # malloc reuses smaller blocks well by itself.
+_SMALLEST = 32 * KIB  # malloc reuses smaller blocks well by itself.
 _HUGE_PAGE = 2 * MIB
 _RELEASE_SECONDS = 10
 
@@ -38,20 +40,21 @@ class Recycler:
 
     def __init__(self, spare: int) -> None:
         self.spare = spare
-        self._free: deque[mmap.mmap] = deque()
-        self._in_use: dict[int, int] = {}
-        self._peak = 0
+        self._free: dict[int, deque[tuple[float, mmap.mmap]]] = {}  # By size, with when it came.
+        self._in_use: dict[int, tuple[weakref.ref[Array], mmap.mmap]] = {}
+        self._peak = self._mapped = 0
+        self._on_release = functools.partial(_give_back, weakref.ref(self))
 
-    def take(self, size: int) -> Bytes:
-        """Return `size` bytes that hold anything."""
-        if (buffer := self._reuse(size)) is None:
-            in_use = sum(self._in_use.copy().values()) + size
-            self._peak = max(self._peak, in_use)
-            self._trim(self._peak * 5 // 4 - in_use)
-            buffer = _map(size)
-        self._in_use[id(buffer)] = len(buffer)
-        array = np.frombuffer(buffer, np.uint8, size)
-        weakref.finalize(array, _give_back, weakref.ref(self), buffer).atexit = False
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recycler, (self.spare,)
+
+    def take(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
+        """Return an array that holds anything."""
+        size = _rounded(_bytes_in(shape, np.dtype(dtype)))
+        buffer = self._reuse(size) or self._new(size)
+        array: Array = np.ndarray(shape, dtype, buffer)
+        watcher = weakref.ref(array, self._on_release)
+        self._in_use[id(watcher)] = watcher, buffer
         return array
 
     @contextlib.contextmanager
@@ -64,23 +67,35 @@ class Recycler:
             _current.reset(token)
 
     def _reuse(self, size: int) -> mmap.mmap | None:
-        for buffer in reversed(self._free.copy()):  # The newest may still be in a processor cache.
-            if size <= len(buffer) <= size * 3 // 2:
-                with contextlib.suppress(ValueError):  # Another thread was quicker.
-                    self._free.remove(buffer)
-                    return buffer
+        largest = size * 3 // 2
+        while size <= largest:
+            if free := self._free.get(size):
+                with contextlib.suppress(IndexError):  # Another thread was quicker.
+                    return free.pop()[1]  # The newest may still be in a processor cache.
+            size = _rounded(size + 1)
         return None
 
-    def _keep(self, buffer: mmap.mmap) -> None:
-        del self._in_use[id(buffer)]
-        self._free.append(buffer)
-        self._trim(self.spare)
+    def _new(self, size: int) -> mmap.mmap:
+        in_use = size + sum(len(buffer) for _, buffer in self._in_use.copy().values())
+        self._peak = max(self._peak, in_use)
+        self._mapped = in_use + self._trim(self._peak * 3 // 2 - in_use)
+        return _map(size)
 
-    def _trim(self, room: int) -> None:
-        excess = sum(map(len, self._free.copy())) - room
-        with contextlib.suppress(IndexError):
-            while excess > 0:
-                excess -= len(self._free.popleft())
+    def _keep(self, watcher: weakref.ref[Array]) -> None:
+        _, buffer = self._in_use.pop(id(watcher))
+        self._free.setdefault(len(buffer), deque()).append((time.monotonic(), buffer))
+        if self._mapped > self.spare:
+            self._trim(self.spare)
+
+    def _trim(self, room: int) -> int:
+        """Unmap the oldest free buffers until the rest fit, and return the bytes of those."""
+        lists = self._free.copy()
+        kept = sum(size * len(free) for size, free in lists.items())
+        with contextlib.suppress(IndexError, ValueError):  # Another thread has emptied a list.
+            while kept > room:
+                oldest = min(filter(None, lists.values()), key=lambda free: free[0][0])
+                kept -= len(oldest.popleft()[1])
+        return kept
 
 
 _current: contextvars.ContextVar[Recycler | None] = contextvars.ContextVar("recycler", default=None)
@@ -89,10 +104,13 @@ _current: contextvars.ContextVar[Recycler | None] = contextvars.ContextVar("recy
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
     """Return `np.empty(shape, dtype)`, in reused memory if it is large and a loader is asking."""
     dtype = np.dtype(dtype)
-    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * dtype.itemsize
-    if size < _SMALLEST or dtype.hasobject or (recycler := _current.get()) is None:
+    if (
+        _bytes_in(shape, dtype) < _SMALLEST
+        or dtype.hasobject
+        or (recycler := _current.get()) is None
+    ):
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, recycler.take(int(size)))
+    return recycler.take(shape, dtype)
 
 
 def release_now_and_then() -> None:
@@ -103,15 +121,24 @@ def release_now_and_then() -> None:
         _malloc_trim(ctypes.c_size_t(0))
 
 
-def _give_back(owner: weakref.ref[Recycler], buffer: mmap.mmap) -> None:
+def _give_back(owner: weakref.ref[Recycler], watcher: weakref.ref[Array]) -> None:
     if recycler := owner():
-        recycler._keep(buffer)
+        recycler._keep(watcher)
+
+
+def _bytes_in(shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    return int(math.prod(shape) if isinstance(shape, tuple) else shape) * dtype.itemsize
+
+
+def _rounded(size: int) -> int:
+    """Return the next of eight sizes to a doubling, so that similar needs match."""
+    step = 1 << (size.bit_length() - 4)
+    return -(-size // step) * step
 
 
 def _map(size: int) -> mmap.mmap:
-    step = 1 << (size.bit_length() - 4)  # Eight sizes to a doubling, so that similar needs match.
     try:
-        buffer = mmap.mmap(-1, -(-size // step) * step, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        buffer = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise MemoryError(f"Unable to allocate {size} bytes.") from error
     if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):

@@ -69,6 +69,11 @@ def c_callback(_: Any, helper: Any) -> Any:
     return types.int64(helper), generate
 
 
+def has_feature(context: Any, name: str) -> bool:
+    """Return whether the processor that is compiled for has a feature, by LLVM's name for it."""
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+
+
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Emit a call of one of LLVM's intrinsics."""
     function_type = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -100,10 +105,12 @@ def _pointer(context: Any, builder: Any, type_: Any, data: Any, position: Any, s
     return builder.gep(array.data, [position])
 
 
-def word_pointer(context: Any, builder: Any, signature: Any, arguments: Any, word: Any) -> Any:
-    """Emit the address of a `word` at `data[position]`, the first two arguments."""
-    size = _INT64(context.get_abi_sizeof(word) * 8 // signature.args[0].dtype.bitwidth)
-    pointer = _pointer(context, builder, signature.args[0], arguments[0], arguments[1], size)
+def word_pointer(
+    context: Any, builder: Any, signature: Any, arguments: Any, word: Any, at: int = 0
+) -> Any:
+    """Emit the address of a `word` at `data[position]`, which are argument `at` and the next."""
+    size = _INT64(context.get_abi_sizeof(word) * 8 // signature.args[at].dtype.bitwidth)
+    pointer = _pointer(context, builder, signature.args[at], arguments[at], arguments[at + 1], size)
     return builder.bitcast(pointer, word.as_pointer())
 
 

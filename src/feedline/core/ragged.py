@@ -11,8 +11,9 @@ import numpy as np
 from feedline.core import frameworks, memory
 from feedline.core.errors import ArgumentError, OutOfRangeError, RowError
 from feedline.core.kernel import brief_kernel, kernel
-from feedline.core.native import copy_bytes
+from feedline.core.native import CACHE_LINE, prefetch
 from feedline.core.options import whole_number
+from feedline.core.streaming import end_streams, stream_bytes
 from feedline.core.types import Array, Bytes, Ints
 
 _IN_TURN = np.empty(0, np.int64)
@@ -238,5 +239,9 @@ def _pad(
     width, item = len(padding), len(padding) // length
     for i in range(len(starts)):
         row, size = rows[i] if len(rows) else i, min(stops[i] - starts[i], length) * item
-        copy_bytes(dense, row * width, values, starts[i] * item, size)
-        copy_bytes(dense, row * width + size, padding, 0, width - size)
+        if i + 1 < len(starts) and starts[i + 1] != stops[i]:
+            for line in range(0, min(size, 32 * CACHE_LINE), CACHE_LINE):
+                prefetch(values.ctypes.data + starts[i + 1] * item + line)
+        stream_bytes(dense, row * width, values, starts[i] * item, size)
+        stream_bytes(dense, row * width + size, padding, 0, width - size)
+    end_streams()

@@ -1,5 +1,6 @@
 """What a planner asks of a dataset."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -36,6 +37,10 @@ class Request:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def single_batches(self) -> list[Self]:
+        """Return a request for each batch."""
+        return [self.select(np.arange(*edges)) for edges in itertools.pairwise(self.bounds)]
 
     def select(self, which: Ints) -> Self:
         """Return the request for the rows at these rising positions, each still in its batch."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from feedline.core import memory
 from feedline.core.kernel import brief_kernel, kernel
-from feedline.core.native import SLACK, address_of, array_at, c_function, copy_bytes, load64
+from feedline.core.native import SLACK, address_of, array_at, c_function, load64
+from feedline.core.streaming import end_streams, stream_bytes
 from feedline.core.types import Array, Bytes, Flags, Ints
 
 _new_bytes = c_function("PyBytes_FromStringAndSize", "intp", "intp", "intp")
@@ -108,6 +109,7 @@ def _join(table: Ints, joined: Bytes, moved: Ints) -> None:
     end = 0
     for i in range(len(table)):
         size = max(0, table[i, 1])
-        copy_bytes(joined, end, array_at(table[i, 0], size, np.uint8), 0, size)
+        stream_bytes(joined, end, array_at(table[i, 0], size, np.uint8), 0, size)
         moved[i, 0], moved[i, 1] = joined.ctypes.data + end, table[i, 1]
         end += size
+    end_streams()

@@ -78,7 +78,10 @@ class Segmented(View):
 
     def _shares(self, request: Request, real: Flags, reader: Reader) -> list[_Share]:
         rows, offsets, lanes = request.rows, request.extras["_offset"], request.bounds[1]
-        cells, table = np.empty((2, len(rows)), np.int64), np.empty((4, len(rows)), np.int64)
+        cells, table = (
+            memory.empty((2, len(rows)), np.int64),
+            memory.empty((4, len(rows)), np.int64),
+        )
         count = _list_sequences(rows, offsets, self._lengths, self._width, lanes, cells, table)
         (found, counts), (firsts, begins, ends, left) = cells, table[:, :count]
         keys, left = request.keys[firsts], left * (not self.cuts_steps)
@@ -93,7 +96,7 @@ class Segmented(View):
             used, numbers[old] = np.unique(own_numbers[firsts[old] % lanes], return_inverse=True)
             members[old], groups = own_members[firsts[old] % lanes], [earlier[n] for n in used]
         # A group lives as long as its longest member, so they are sorted by how far they run on.
-        lives = np.frexp(left // (self._width * len(rows) // lanes))[1] + (left > 0)
+        lives = np.frexp(left // (self._width * max(len(rows) // lanes, 4)))[1]
         for life in set(lives[numbers < 0].tolist()):
             new = np.flatnonzero((lives == life) & (numbers < 0))
             numbers[new], members[new] = len(groups), np.arange(len(new))
@@ -124,7 +127,8 @@ class Segmented(View):
         return _Group(self.table, Request(rows, keys, bounds, times=times), reader)
 
     def _assemble(self, shares: list[_Share], rows: int) -> Batch:
-        batches = [share.group.batch() for share in shares]
+        # The newest groups go first, since another worker may still be at the older ones.
+        batches = [share.group.batch() for share in reversed(shares)][::-1]
         timed, result = timed_columns(batches[0], self.roles), {}
         for name in batches[0]:
             columns = [batch[name] for batch in batches]

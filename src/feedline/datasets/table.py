@@ -4,11 +4,10 @@ import contextlib
 import copy
 import hashlib
 import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, Self, TypeAlias
-
-import numpy as np
 
 from feedline.core.batches import cut, join, map_columns
 from feedline.core.damage import Loss
@@ -165,8 +164,11 @@ def change_pieces(
     """Return `change(piece, its rows)` for each piece of a job."""
     bounds = request.bounds if len(pieces) > 1 else [0, len(request)]
     for i, (start, stop) in enumerate(itertools.pairwise(bounds)):
-        with renumbering(range(start, stop)):
+        try:
             pieces[i] = change(pieces[i], slice(start, stop))
+        except RowError:  # A context for each batch would cost more than a light change does.
+            with renumbering(range(start, stop)):
+                raise
     return pieces
 
 
@@ -175,11 +177,11 @@ def decode(table: Table, request: Request, job: Job | None = None) -> list[Batch
     with table.locating_errors(request.rows):
         pieces = (job or table.prepare(request, Reader()))()
         pieces = change_pieces(pieces, request, lambda piece, _: resolved(piece))
-    batches = batches_of(pieces, request)
-    if not request.extras:
-        return batches
-    need_dict(batches[0], f"take {', '.join(request.extras)}")
-    return [a | b for a, b in zip(batches, cut(request.extras, request.bounds), strict=True)]
+    if request.extras:
+        need_dict(pieces[0], f"take {', '.join(request.extras)}")
+        extras = [request.extras] if len(pieces) == 1 else cut(request.extras, request.bounds)
+        pieces = list(map(operator.or_, pieces, extras))
+    return batches_of(pieces, request)
 
 
 def need_dict(batch: Batch, purpose: str) -> None:
@@ -201,9 +203,9 @@ def decode_until_error(
         if len(request.bounds) == 2 or (table.remote and isinstance(error, StorageError)):
             return [], error
     batches = []
-    for start, stop in itertools.pairwise(request.bounds):
+    for single in request.single_batches():
         try:
-            batches += decode(table, request.select(np.arange(start, stop)))
+            batches += decode(table, single)
         except Exception as error:
             return batches, error
     return batches, None

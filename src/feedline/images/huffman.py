@@ -141,7 +141,7 @@ def _decode_mcu(address: int, blocks: int) -> int:
     state["until_restart"] -= 1
     for b in range(0 if state["failed"] else load32(decompressor, _BLOCKS)):
         c = load32(decompressor, _MEMBERS + 4 * b)
-        out = array_at(blocks, b + 1, np.int64)[b] if blocks else state["spare"].ctypes.data
+        out = array_at(blocks, b + 1, np.int64)[b] if blocks else i64(state["spare"].ctypes.data)
         dc, ac = tables[state["numbers"][c, 0]], tables[state["numbers"][c, 1]]
         block = array_at(out, 64, np.int16)
         position = _decode_block(data, position, dc, ac, block)
@@ -165,7 +165,7 @@ def _decode_block(data: Bytes, position: int, dc: Struct, ac: Struct, block: Arr
         # An entry takes at most 27 bits, so the word from before the last one still holds the next.
         # No lookup waits for a load.
         following = bits << (entry & 63)
-        position += entry & 63
+        position += entry & 0xFF  # The same bits, and the shift need not wait for a mask.
         bits = swap_bytes(load64(data, position >> 3)) << (position & 7)
         entry = pairs[np.uint64(shift_right(following, 64 - PEEK))]
         first = k + (entry >> 32 & 0xFF)

@@ -3,9 +3,10 @@
 from feedline.core.errors import ArgumentError
 from feedline.core.options import MIB, format_size
 from feedline.planning.plan import Plan
+from feedline.planning.segments import SegmentPlan
 
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
-_REQUEST_SIZE = 16 * MIB
+_REQUEST_SIZE = 12 * MIB
 _REQUEST_WORK = 0.025
 _PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
 _REQUEST_TIME = 1.0
@@ -23,6 +24,8 @@ class Budget:
         rows = len(plan.order) * (batching.epochs or 1 << 40)
         self._largest_batch = min(batching.batch_size, rows)
         self._stored = plan.stored_per_row
+        # Following sequences from one request to the next costs as much again.
+        self._request_size = _REQUEST_SIZE * (2 if isinstance(plan, SegmentPlan) else 1)
         self.cache, listed = plan.pool_needs()
         """The bytes of blocks to keep."""
         if remote:  # One stretch is downloaded while the one before is used.
@@ -43,13 +46,17 @@ class Budget:
 
     def cost(self, rows: int) -> int:
         """Return the memory that decoding takes: the result, and as much again on the way."""
-        return int(rows * (2 * (self.decoded or 0) + _ROW_PLAN))
+        return 2 * self.result_size(rows) + rows * _ROW_PLAN
+
+    def result_size(self, rows: int) -> int:
+        """Return the memory of so many decoded rows."""
+        return int(rows * (self.decoded or 0))
 
     def batches_per_request(self) -> int:
         """Return how many batches to ask for together."""
         if self.decoded is None:
             return 1
-        size = min(_REQUEST_SIZE, self.for_requests // (6 * self._threads))
+        size = min(self._request_size, self.for_requests // (6 * self._threads))
         rows = min(
             size / max(self._stored_lately, self.decoded, _ROW_PLAN),
             self._work_limit / self._work,

@@ -95,9 +95,6 @@ class Loader:
             self._plan(0)  # Refuse impossible options now.
             self._batching = None  # A launcher may yet announce itself.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_recycler": Recycler(0)}
-
     def __bool__(self) -> bool:
         return True
 

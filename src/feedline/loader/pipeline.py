@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Generator
@@ -19,10 +20,11 @@ from feedline.core.types import Batch
 from feedline.datasets.table import Job, Table, decode, decode_until_error
 from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget
-from feedline.loader.skipping import mended, single_batches
+from feedline.loader.skipping import mended
 from feedline.loader.stats import Stats
 from feedline.planning.plan import Plan
-from feedline.tfrecord.chunk import Chunk, advise, read_clock
+from feedline.tfrecord.advice import Advisor
+from feedline.tfrecord.chunk import Chunk, read_clock
 from feedline.tfrecord.reader import News, Reader
 
 _LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool from a training loop.
@@ -69,7 +71,7 @@ class Pipeline:
         self._threads, self._recycler, self._stats = threads, recycler, stats
         # Some workers will be waiting for the network.
         self._workers = ThreadPoolExecutor(threads * (3 if table.remote else 1), "feedline")
-        self._advisor = ThreadPoolExecutor(1, "feedline-ahead")
+        self._advisor = Advisor()
         self._reader = Reader(budget.cache)
         self._running: deque[_Task] = deque()
         self._waiting: _Task | None = None  # Claimed, but there is no memory for it yet.
@@ -95,7 +97,7 @@ class Pipeline:
                 self._top_up()
         finally:
             self._workers.shutdown(wait=False, cancel_futures=True)
-            self._advisor.shutdown(wait=False, cancel_futures=True)
+            self._advisor.close()
             self._running.clear()
             self._waiting, self._measuring, self._reader = None, None, Reader()
 
@@ -121,7 +123,9 @@ class Pipeline:
         began = time.perf_counter()
         depth = max(_LEAST_DEPTH, 3 * self._threads)
         while len(self._running) < depth and not self._measuring:
-            if not (task := self._waiting or self._next_task()):
+            with self._recycler.serving():
+                task = self._waiting or self._next_task()
+            if not task:
                 break
             if self._used and self._used + task.cost > self._budget.for_requests:
                 self._waiting = task
@@ -133,8 +137,12 @@ class Pipeline:
             self._running.append(task)
             if not self._budget.knows(len(task.request), task.stored):
                 self._measuring = task
-        room, wanted = self._budget.for_requests - self._used, self._budget.cache + self._used
-        self._recycler.spare = max(0, min(room, max(self._recycler.spare, wanted)))
+        # Free buffers may take the room that is left, and the scratch of requests that wait.
+        queued = sum(
+            len(task.request) for task in itertools.islice(self._running, self._threads, None)
+        )
+        room = self._budget.for_requests - self._used + self._budget.result_size(queued)
+        self._recycler.spare = max(0, room)
         self._stats.plan_seconds += time.perf_counter() - began
 
     def _next_task(self) -> _Task | None:
@@ -143,9 +151,9 @@ class Pipeline:
             return None
         # Requests grow at the start of a pass and shrink at its end, so that all threads have work.
         most = self._budget.batches_per_request()
-        count = self._count = min(most, 3 * self._count + 1)
+        count = self._count = min(most, max(3 * self._count + 1, most // 8))
         if steps is not None:
-            count = min(count, max(1, count // 4, (steps - self._step) // (self._threads + 1)))
+            count = min(count, max(1, count // 3, (steps - self._step) // self._threads))
         task = self._claim(count)
         if count > 1 and not self._budget.knows(len(task.request), task.stored):
             task, self._count = self._claim(1, task.cost - self._budget.cost(len(task.request))), 1
@@ -168,10 +176,9 @@ class Pipeline:
         for chunk in news.chunks:
             self._stats.bytes_read += chunk.stored_size
             if not chunk.files.remote:
-                submit(self._advisor, functools.partial(advise, chunk.files, chunk.blocks))
+                self._advisor.expect(chunk)
             elif fits:
-                with self._recycler.serving():
-                    chunk.start()
+                chunk.start()
         return news
 
     def _run(self, request: Request, job: Job, held: list[list[Chunk]]) -> _Result:
@@ -200,7 +207,7 @@ class Pipeline:
             return decode(self._table, request, job), None, {}
         batches, damage, reader = [], {}, Reader.holding(held)
         try:
-            for number, single in enumerate(single_batches(request)):
+            for number, single in enumerate(request.single_batches()):
                 batch, damage[number] = mended(self._table, single, reader)
                 batches.append(batch)
         except Exception as error:

@@ -1,7 +1,6 @@
 """Batches in which good rows stand in for damaged ones, and the account of those."""
 
 import contextlib
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -59,11 +58,6 @@ def _replaced(request: Request, places: Ints, stand_in: Request) -> Request:
     for name, column in extras.items():
         column[places] = stand_in.extras[name]
     return replace(request, rows=rows, keys=keys, extras=extras)
-
-
-def single_batches(request: Request) -> list[Request]:
-    """Return a request for each batch."""
-    return [request.select(np.arange(*edges)) for edges in itertools.pairwise(request.bounds)]
 
 
 class Ledger:

@@ -1,8 +1,7 @@
 """The kernel that parses Examples and SequenceExamples, a whole request in one call.
 
-It takes a tile of records at a time. First it walks each record and notes where the value of each
-wanted key lies: a later entry replaces an earlier one, as in protobuf. Then it decodes the tile
-column by column, so that the processor meets one kind of list at a time.
+It takes a tile of records at a time. First it notes where the value of each wanted key lies. Then
+it decodes the tile column by column, so that the processor meets one kind of list at a time.
 """
 
 import numpy as np
@@ -14,16 +13,18 @@ from feedline.core.native import (
     array_at,
     load8,
     load32,
+    load64,
     prefetch,
     store32,
     store64,
 )
+from feedline.core.streaming import end_streams
 from feedline.core.types import Array, Bytes, Ints, Struct
+from feedline.protos.entries import IN_PARTS, find_alike, find_values, next_part
 from feedline.protos.feature import merge_feature, read_alike, read_feature, read_single, width_of
-from feedline.protos.keys import find_column
-from feedline.protos.wire import FIELD_1, FIELD_2, FLOATS, MALFORMED, next_field
+from feedline.protos.wire import FIELD_1, FLOATS, MALFORMED, first_varint, next_field
 
-TILE = 16
+TILE = 32
 
 # What stands in place of a count. Below ABSENT, MALFORMED too, it is a fault.
 NO_KIND, ABSENT, WRONG_KIND = -1, -2, -4
@@ -46,9 +47,6 @@ COLUMN = np.dtype(
     ]
 )
 
-# A place is `start << 32 | stop` of a key's value, or 0. A value may come in parts, which merge:
-# the place is then of the whole map entry, and has this bit.
-_IN_PARTS = 1 << 31
 _AHEAD = 10
 _PREFETCHED = 2048
 
@@ -59,30 +57,42 @@ def parse_records(
 ) -> tuple[int, int, int]:
     """Fill `columns`, and `counts[column, row]`. Returns a fault or 0, with its row and column.
 
-    `places[column, TILE]` is zeroed scratch. Keys that are not in `table` are listed in `others`
-    while it has room: `others[0, 0]` counts them, and then come address, size and `listed`.
+    `places[columns + 3, TILE]` is zeroed scratch. Keys that are not in `table` are listed in
+    `others` while it has room: `others[0, 0]` counts them, then come address, size and `listed`.
     """
     with_lists = len(others) > 1
     for k in range(len(columns)):
         with_lists |= columns[k]["listed"] != 0
-    # Records lie far apart. Each column's turn prefetches one, so that waiting overlaps work.
-    size, fetched = min(TILE, max(1, len(columns))), 0
+    size, done, ends = min(TILE, max(1, len(columns))), places[-3], places[-2]
     for first in range(0, len(records), size):
         tile = records[first : first + size]
+        if first % TILE < size:
+            _touch(records[first + size + TILE : first + 2 * (size + TILE)])
+        if size > 1 and len(others) == 1:
+            find_alike(tile, table, places, done, ends)
         for i in range(len(tile)):
             data = array_at(tile[i, 0], tile[i, 1] + SLACK, np.uint8)
-            if not _find_values(data, table, with_lists, places, i, others):
+            if not find_values(data, done[i], table, with_lists, places, i, others):
                 return MALFORMED, first + i, -1
         for k in range(len(columns)):
-            if fetched < min(first + 2 * size + _AHEAD, len(records)):
-                fetched = max(fetched, first + size + _AHEAD) + 1
-                _prefetch(records[min(fetched, len(records)) - 1])
+            # Records lie far apart. Each column's turn prefetches one, so waiting overlaps work.
+            if k < size and first + size + _AHEAD + k < len(records):
+                _prefetch(records[first + size + _AHEAD + k])
             if _decode_singles(tile, places[k], columns[k], counts[k, first:]):
                 continue
             fault, i = _decode_column(tile, places[k], columns[k], counts[k, first:])
             if fault:
                 return fault, first + i, k
+    end_streams()
     return 0, 0, 0
+
+
+@inline
+def _touch(records: Ints) -> None:
+    """Ask for the ends of many records at once, so that their pages are looked up together."""
+    for i in range(len(records)):
+        prefetch(records[i, 0])
+        prefetch(records[i, 0] + records[i, 1] - 1)
 
 
 @inline
@@ -91,98 +101,6 @@ def _prefetch(record: Ints) -> None:
     address, size = record[0], record[1]
     for line in range(0, min(size, _PREFETCHED) + CACHE_LINE, CACHE_LINE):
         prefetch(address + line)
-    prefetch(address + size - 1)
-
-
-@helper
-def _find_values(
-    data: Bytes, table: Array, with_lists: bool, places: Ints, row: int, others: Ints
-) -> bool:
-    """Note the place of each wanted key of one record. Returns whether it is well formed."""
-    position, end = 0, len(data) - SLACK
-    while position < end:
-        tag, entry, position = next_field(data, position, end)
-        if position < 0:
-            return False
-        listed = int(tag == FIELD_2)
-        if tag != FIELD_1 and not (listed and with_lists):
-            continue
-        while entry < position:
-            key, size, place, entry = _next_entry(data, entry, position)
-            if entry < 0:
-                return False
-            if place == 0:  # An unknown field.
-                continue
-            column = find_column(table, data, key, size, listed)
-            if column >= 0:
-                replaced = places[np.uint64(column), np.uint64(row)]
-                if replaced and not _well_formed(data, replaced, listed):
-                    return False
-                places[np.uint64(column), np.uint64(row)] = place
-            elif others[0, 0] + 1 < len(others):
-                other = others[0, 0] = others[0, 0] + 1
-                others[other, 0], others[other, 1] = data.ctypes.data + key, size
-                others[other, 2] = listed
-    return True
-
-
-@inline
-def _next_entry(data: Bytes, position: int, end: int) -> tuple[int, int, int, int]:
-    """Return a map entry's key and its size, its value's place, and its stop or MALFORMED."""
-    head = load32(data, position)
-    size, stop = head >> 24, position + 2 + (head >> 8 & 0xFF)
-    value = position + 6 + size
-    # The usual entry is short, and is a key and then a value.
-    usual = head & 0x80FF80FF == FIELD_1 | FIELD_1 << 16 and value <= stop <= end
-    if usual and load8(data, value - 2) == FIELD_2 and load8(data, value - 1) == stop - value:
-        return position + 4, size, value << 32 | stop, stop
-    return _any_entry(data, position, end)
-
-
-@helper
-def _any_entry(data: Bytes, position: int, end: int) -> tuple[int, int, int, int]:
-    tag, entry, end = next_field(data, position, end)
-    if end < 0 or tag != FIELD_1:
-        return 0, 0, 0, end
-    key = size = parts = 0
-    position, place = entry, end << 32 | end
-    while position < end:
-        tag, start, position = next_field(data, position, end)
-        if position < 0:
-            return 0, 0, 0, MALFORMED
-        if tag == FIELD_1:
-            key, size = start, position - start
-        elif tag == FIELD_2:
-            parts, place = parts + 1, start << 32 | position
-    return key, size, entry << 32 | end | _IN_PARTS if parts > 1 else place, end
-
-
-@inline
-def _next_part(data: Bytes, place: int) -> tuple[int, int, int]:
-    """Return the start and stop of the first part of a value, and the place of the rest or 0."""
-    position, end = place >> 32, place & (_IN_PARTS - 1)
-    if not place & _IN_PARTS:
-        return position, end, 0
-    while position < end:  # `_any_entry` has checked these fields.
-        tag, start, position = next_field(data, position, end)
-        if tag == FIELD_2:
-            return start, position, position << 32 | end | _IN_PARTS
-    return end, end, 0
-
-
-@helper
-def _well_formed(data: Bytes, place: int, listed: int) -> bool:
-    while place:
-        position, end, place = _next_part(data, place)
-        while position < end:
-            tag, start, position = (
-                next_field(data, position, end) if listed else (FIELD_1, position, end)
-            )
-            if position < 0:
-                return False
-            if tag == FIELD_1 and merge_feature(data, start, position, 0, 0, 0, 0, 0)[1] < 0:
-                return False
-    return True
 
 
 @inline
@@ -194,15 +112,20 @@ def _decode_singles(tile: Ints, places: Ints, column: Struct, counts: Array) -> 
     values = array_at(
         column["values"] + total * width_of(kind), len(tile) * width_of(kind), np.uint8
     )
+    for line in range(0, len(values), CACHE_LINE):  # There are too many columns to be followed.
+        prefetch(values.ctypes.data + len(values) + line)
+        prefetch(counts.ctypes.data + 4 * len(tile) + line // 2)
     for i in range(len(tile)):
         data = array_at(tile[i, 0], tile[i, 1] + SLACK, np.uint8)
         single, bits = read_single(data, places[i] >> 32, places[i] & 0xFFFFFFFF, kind)
-        if not single or places[i] & _IN_PARTS:
+        if not single or places[i] & IN_PARTS:
             return False
         if kind == FLOATS:
             store32(values, 4 * i, bits)
         else:
             store64(values, 8 * i, bits)
+    for i in range(len(tile) * (kind != FLOATS)):  # Apart, this is vectorised.
+        store64(values, 8 * i, first_varint(load64(values, 8 * i)))
     for i in range(len(tile)):
         places[i], counts[i] = 0, 1
     column["total"] = total + len(tile)
@@ -225,7 +148,7 @@ def _decode_column(tile: Ints, places: Ints, column: Struct, counts: Array) -> t
             wanted, total = column["kind"], column["total"]
         else:
             out, left = values + total * width_of(wanted), room - total
-            if place & _IN_PARTS:
+            if place & IN_PARTS:
                 kind, count = _merge_parts(data, place, wanted, out, left)
             else:
                 kind, count = read_feature(data, place >> 32, place & 0xFFFFFFFF, wanted, out, left)
@@ -243,7 +166,7 @@ def _decode_column(tile: Ints, places: Ints, column: Struct, counts: Array) -> t
 def _merge_parts(data: Bytes, place: int, wanted: int, out: int, room: int) -> tuple[int, int]:
     kind = count = 0
     while place and count >= 0:
-        start, stop, place = _next_part(data, place)
+        start, stop, place = next_part(data, place)
         kind, count = merge_feature(data, start, stop, wanted, out, room, kind, count)
     return kind, count
 
@@ -256,7 +179,7 @@ def _decode_steps(data: Bytes, place: int, column: Struct) -> int:
     first = step = column["step_total"]
     least, most = column["step_least"], column["step_most"]
     while place:
-        position, end, place = _next_part(data, place)
+        position, end, place = next_part(data, place)
         while position < end:
             tag, start, stop = FIELD_1, position + 2, position + 2 + load8(data, position + 1)
             if load32(data, position) & 0x80FF != FIELD_1 or stop > end:

@@ -99,7 +99,7 @@ class Parser:
     def run(self, records: Spans, columns: Array, others: Ints = _NO_OTHERS) -> Array:
         """Run the kernel, and return the count of each key in each record."""
         counts = memory.empty((len(columns), len(records)), np.int32)
-        places = np.zeros((len(columns), TILE), np.int64)
+        places = np.zeros((len(columns) + 3, TILE), np.int64)
         fault, row, k = parse_records(records.table, self._table, columns, counts, places, others)
         if fault == WRONG_KIND:
             key, found, wanted = (

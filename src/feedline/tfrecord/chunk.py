@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from feedline.core.spans import Spans
 from feedline.core.types import Array, Bytes, Ints, Struct, i64
 from feedline.storage import posix
 from feedline.storage.download import Download
-from feedline.storage.posix import read_at, switch_file, will_need
+from feedline.storage.posix import read_at, read_cached, switch_file, will_need
 from feedline.tfrecord import framing
 from feedline.tfrecord.files import TABLE_ENTRY, RecordFiles
 from feedline.tfrecord.framing import (
@@ -49,6 +50,9 @@ class Chunk:
         self.size = int(files.layout.sizes[blocks].sum())
         self.address = 0
         """The address of the records' table, once they are read."""
+        self.on_miss: Callable[[], None] = lambda: None
+        """Called when a block turns out not to be in the page cache."""
+        self._advised = not posix.CAN_ADVISE
         self._records: Spans | None = None
         self._lock = threading.Lock()
         self._download: Download | None = None
@@ -68,6 +72,12 @@ class Chunk:
             shards = np.searchsorted(self.files.layout.shards, self.blocks, "right") - 1
             ranges = np.stack([index["offset"], index["size"], places], axis=1)
             self._download = self.files.download(shards, ranges, self._buffer)
+
+    def advise(self) -> None:
+        """Have the disk start on the blocks, all at once, unless it has or they are read."""
+        if not self._advised and self._records is None:
+            self._advised, paths = True, self.files.plain_paths
+            _advise(self.files.blocks, self.files.layout.shards, paths.table, self.blocks)
 
     def read_unless_begun(self) -> None:
         """Read the blocks, unless another thread is at it."""
@@ -102,12 +112,18 @@ class Chunk:
         assert buffer is not None
         table = buffer[: TABLE_ENTRY * count].view(np.int64).reshape(count, 2)
         data = buffer[TABLE_ENTRY * count :]
-        done, repaired = 0, None
+        done, repaired, probe = 0, None, posix.new_probe()
         while True:
             paths, shards = files.plain_paths, files.layout.shards
-            done = _read(files.blocks, shards, paths.table, self.blocks, done, data, table)
+            places = files.blocks, shards, paths.table, self.blocks
+            done, missed = _read(*places, done, probe, data, table)
             if done == len(self.blocks):
                 return Spans(table, buffer)
+            if missed:
+                self.on_miss()
+                self.advise()
+                probe = probe[:0]
+                continue
             shard = files.shards[owner_of(self.blocks[done], shards)]
             if shard.is_copied and repaired != done:
                 shard.restore_copy()
@@ -128,13 +144,6 @@ def cut_into_chunks(files: RecordFiles, blocks: Ints) -> list[Chunk]:
     return [Chunk(files, part) for part in np.split(blocks, edges) if len(part)]
 
 
-def advise(files: RecordFiles, blocks: Ints) -> None:
-    """Have the disk start on these blocks, all at once."""
-    if posix.CAN_ADVISE:
-        paths = files.plain_paths
-        _advise(files.blocks, files.layout.shards, paths.table, blocks)
-
-
 def check_faults(records: Spans) -> None:
     """Raise for the first record that has a fault in place of its size."""
     if len(bad := np.flatnonzero(records.sizes < 0)):
@@ -153,11 +162,21 @@ def _shard_of(block: int, shards: Ints, shard: int) -> int:
 
 @kernel
 def _read(
-    index: Array, shards: Ints, paths: Ints, blocks: Ints, first: int, data: Bytes, table: Ints
-) -> int:
-    """Read `blocks[first:]`. Stops after a block that has a fault, and returns its place."""
+    index: Array,
+    shards: Ints,
+    paths: Ints,
+    blocks: Ints,
+    first: int,
+    probe: Ints,
+    data: Bytes,
+    table: Ints,
+) -> tuple[int, bool]:
+    """Read `blocks[first:]`, and return where it stopped and whether that was for a miss.
+
+    It stops at a block with a fault and, unless `probe` is empty, at one that needs the disk.
+    """
     file, shard, position, row = -1, -1, 0, 0
-    stopped = len(blocks)
+    stopped, missed = len(blocks), False
     for i in range(len(blocks)):
         block = index[blocks[i]]
         if i >= first:
@@ -165,15 +184,18 @@ def _read(
                 shard = _shard_of(blocks[i], shards, shard + 1)
                 file = switch_file(file, paths[shard, 0])
             got = i64(block["size"])  # A remote block is there already.
-            if paths[shard, 1] > 1:
+            if paths[shard, 1] > 1 and len(probe):
+                missed = not read_cached(probe, file, data, position, got, block["offset"])
+            elif paths[shard, 1] > 1:
                 got = read_at(file, data, position, got, block["offset"])
-            if not _check_block(block, data, position, got, table[row : row + block["count"]]):
+            records = table[row : row + block["count"]]
+            if missed or not _check_block(block, data, position, got, records):
                 stopped = i
                 break
         position += block["size"]
         row += block["count"]
     switch_file(file, 0)
-    return stopped
+    return stopped, missed
 
 
 @helper

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from feedline.core.kernel import helper, inline
-from feedline.core.native import call_llvm, intrinsic, load64
+from feedline.core.native import call_llvm, has_feature, intrinsic, load64
 from feedline.core.types import Array, Bytes
 
 _POLYNOMIAL = 0x82F63B78
@@ -42,10 +42,12 @@ _BY_BYTE, _PAST_LANE, _STARTS = _tables()
 
 
 def _instruction_of(context: Any) -> str | None:
-    triple, _, features = context.codegen().magic_tuple()
-    if triple.startswith("x86_64") and "+sse4.2" in features:
+    triple = context.codegen().magic_tuple()[0]
+    if triple.startswith("x86_64") and has_feature(context, "sse4.2"):
         return "llvm.x86.sse42.crc32.64.64"
-    if triple.startswith("arm64-apple") or (triple.startswith("aarch64") and "+crc" in features):
+    if triple.startswith("arm64-apple") or (
+        triple.startswith("aarch64") and has_feature(context, "crc")
+    ):
         return "llvm.aarch64.crc32cx"
     return None
 
@@ -104,15 +106,14 @@ def checksum(data: Bytes, position: int, size: int) -> int:
     odd = size & 7
     state = advance(_STARTS[odd], load64(data, position) << (63 - 8 * odd) << 1)
     position += odd
-    # The instruction takes three cycles, and can start one in each: so three lanes run at once.
-    while end - position >= 3 * _LANE:
-        first = second = third = 0
+    # The instruction waits three cycles for the one before. Lanes do not wait for one another.
+    while end - position >= 2 * _LANE:
+        first = second = 0
         for i in range(0, _LANE, 8):
             first = advance(first, load64(data, position + i))
             second = advance(second, load64(data, position + i + _LANE))
-            third = advance(third, load64(data, position + i + 2 * _LANE))
-        state = _past_lane(_past_lane(_past_lane(state) ^ first) ^ second) ^ third
-        position += 3 * _LANE
+        state = _past_lane(_past_lane(state) ^ first) ^ second
+        position += 2 * _LANE
     while position < end:
         state = advance(state, load64(data, position))
         position += 8

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import memory
-from feedline.core.kernel import brief_kernel
+from feedline.core.kernel import brief_kernel, lock_again, unlock_for
 from feedline.core.native import array_at
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Ints
@@ -93,7 +93,7 @@ class Reader:
     def _claim(self, files: RecordFiles, rows: Ints) -> "Claim":
         shelf = self._shelf(files)
         oldest, chunks = shelf.oldest, list(shelf.chunks)
-        tickets, missing = np.empty((2, len(rows)), np.int64)
+        tickets, missing = memory.empty((2, len(rows)), np.int64)
         arguments = rows, files.layout.starts, *files.guide, shelf.tickets, oldest, tickets, missing
         count, stored, newest = _find_tickets(*arguments, files.record_sizes)
         self._news.stored += stored
@@ -203,6 +203,7 @@ def _find_tickets(
     Returns how many those are, the rows' bytes, and the newest chunk that they lie in.
     """
     count = stored = newest = 0
+    state = unlock_for(len(rows))
     for i in range(len(rows)):
         row = rows[i]
         block, last = guide[row >> shift], guide[(row >> shift) + 1]
@@ -217,17 +218,19 @@ def _find_tickets(
         tickets[i] = block_tickets[block] + row - starts[block]
         stored += record_sizes[block]
         newest = max(newest, tickets[i] >> _PLACE_BITS)
+    lock_again(state)
     return count, stored, newest
 
 
 @brief_kernel
 def _gather(tickets: Ints, first_serial: int, addresses: Ints, table: Ints) -> bool:
     """Look up the tickets of chunks from `first_serial` on. Returns whether any has a fault."""
-    faulty = False
+    faulty, state = False, unlock_for(len(tickets))
     for i in range(len(tickets)):
         chunk, place = (tickets[i] >> _PLACE_BITS) - first_serial, tickets[i] & _PLACE_MASK
         if chunk >= 0:
             entry = array_at(addresses[chunk] + 16 * place, 2, np.int64)
             table[i, 0], table[i, 1] = entry[0], entry[1]
             faulty |= entry[1] < 0
+    lock_again(state)
     return faulty
