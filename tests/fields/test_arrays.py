@@ -43,6 +43,15 @@ def test_ragged_rows_may_be_absent_empty_or_untyped():
     assert_array_equal(ragged.values, np.int32([[1, 2], [3, 4], [5, 6]]), strict=True)
 
 
+@pytest.mark.parametrize("size", [4, (1 << 31) - 1])
+def test_many_sparse_entries_are_sorted_as_python_sorts_them(size):
+    rows = np.random.default_rng(0).integers(0, 4, (5, 2, 100))
+    field = fl.Sparse("int64", ("size", "size"), index_key=["i", "j"], value_key="v")
+    sparse = column(field, *({"i": i, "j": j, "v": range(100), "size": size} for i, j in rows))
+    entries = [[n, i, j, v] for n, row in enumerate(rows) for v, (i, j) in enumerate(row.T)]
+    assert np.column_stack([sparse.indices, sparse.values]).tolist() == sorted(entries)
+
+
 def test_sparse_entries_are_sorted_and_repeats_kept():
     field = fl.Sparse("float32", 5, index_key="i", value_key="v")
     sparse = column(field, {"i": [3, 1, 3], "v": [1.0, 2.0, 3.0]}, {}, {"i": 0, "v": 4.0})

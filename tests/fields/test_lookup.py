@@ -35,6 +35,12 @@ def test_any_field_can_be_looked_up():
     assert [batch[name][0].tolist() for name in fields] == [2, [2, -1, 1], [2, 0]]
 
 
+def test_an_integer_is_the_word_of_its_digits():
+    numbers = [0, 9, 10, -1, -10, 1 << 40, (1 << 63) - 1, -(1 << 63)]
+    field = fl.Lookup(fl.Ragged("int64"), list(map(str, numbers)))
+    assert fl.parse([example(x=[*numbers, 1])], {"x": field})["x"][0].tolist() == [*range(8), -1]
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="TensorFlow is absent")
 def test_unknown_words_fall_in_tensorflows_buckets():
     words = ["".join(chr(33 + (i * n) % 90) for i in range(n)) for n in range(200)]

@@ -42,7 +42,13 @@ FILES = {
     "WebP alpha": encode(RGBA, "WEBP"),
     "WebP animation": encode(RGB, "WEBP", save_all=True, append_images=[RGB.rotate(9)]),
     **{f"BMP {mode}": encode(RGB.convert(mode), "BMP") for mode in ("1", "L", "P", "RGB")},
+    "BMP of four bytes": encode(RGBA, "BMP"),
+    "BMP top first": encode(RGB, "BMP").replace(struct.pack("<i", 61), struct.pack("<i", -61), 1),
     "GIF": encode(RGB, "GIF"),
+    "GIF in order": encode(RGB.quantize(3), "GIF", interlace=False, comment="words", loop=0),
+    "GIF own palette": encode(RGB.quantize(40), "GIF", include_color_table=True, duration=9),
+    "GIF of one colour": encode(np.zeros((300, 200), np.uint8), "GIF"),
+    "GIF with many codes": encode(scenery(300, 200), "GIF"),
     "GIF animation": encode(RGB, "GIF", save_all=True, append_images=[RGB.rotate(9)]),
 }
 
@@ -61,6 +67,13 @@ def test_every_kind_of_file_in_every_number_of_channels(name):
 def test_a_batch_of_all_kinds_keeps_its_order():
     batch = fl.parse([example(x=data) for data in FILES.values()], {"x": fl.Image()})
     assert max(map(distance, batch["x"], map(pillow, FILES.values()))) <= 1
+
+
+@pytest.mark.parametrize("kind", ["BMP", "GIF"])
+def test_more_bitmaps_than_are_decoded_at_once(kind):
+    files = [encode(scenery(500 + seed, 601, seed) // 16 * 16, kind) for seed in range(3)] * 3
+    batch = fl.parse([example(x=data) for data in files], {"x": fl.Image()})
+    assert max(map(distance, batch["x"], map(pillow, files))) == 0
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,9 @@ def test_every_member_of_a_gzip_file_is_read(tmp_path, read):
 
 
 def test_checksums_without_the_processors_instruction(tmp_path):
-    payloads = [random.Random(size).randbytes(size) for size in [*range(20), 255, 256, 5000]]
+    payloads = [
+        random.Random(size).randbytes(size) for size in [*range(20), 127, 128, 1535, 1536, 5000]
+    ]
     path = write_records(tmp_path / "a", payloads)
     code = "print(sum(map(len, fl.read_records(sys.argv[1]))))"
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}

@@ -154,8 +154,10 @@ def size_in_memory(item: Any) -> int:
     if isinstance(item, np.ndarray):
         if not item.dtype.hasobject:
             return item.nbytes
-        sample = item.reshape(-1)[:: max(1, item.size // 64)]
-        return sum(map(size_in_memory, sample)) * item.size // max(1, len(sample))
+        sample = item.reshape(-1)[:: max(1, item.size // 64)].tolist()
+        if {bytes}.issuperset(map(type, sample)):
+            return (sum(map(len, sample)) // max(1, len(sample)) + _OBJECT) * item.size
+        return sum(map(size_in_memory, sample)) * item.size // len(sample)
     if isinstance(item, (bytes, str)):
         return _OBJECT + len(item)
     if isinstance(item, (dict, tuple, list, Mapping)):

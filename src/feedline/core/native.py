@@ -4,6 +4,7 @@ The intrinsics here exist only inside kernels. Kernels reach raw memory through 
 that the tests' bounds checks cover it too.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -21,12 +22,14 @@ SLACK = 72
 CACHE_LINE = 64
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
+_word_at = ctypes.c_int64.from_address
 intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
 
 
 def address_of(array: Array) -> int:
     """Return the address of an array's first item. For Python; kernels use `array.ctypes.data`."""
-    return int(array.ctypes.data)
+    # This is NumPy's PyArray_DATA. It takes a fifth of the time that `array.ctypes` does.
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 def c_function(name: str, result: str, *arguments: str) -> Any:

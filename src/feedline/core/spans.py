@@ -7,10 +7,14 @@ from typing import Self
 import numpy as np
 
 from feedline.core import memory
-from feedline.core.kernel import brief_kernel, kernel
-from feedline.core.native import SLACK, address_of, array_at, c_function, load64
+from feedline.core.kernel import brief_kernel, kernel, lock_again, unlock_for
+from feedline.core.native import SLACK, address_of, array_at, c_function, copy_bytes, load64
+from feedline.core.options import KIB
 from feedline.core.streaming import end_streams, stream_bytes
 from feedline.core.types import Array, Bytes, Flags, Ints
+
+_LARGE = 4 * KIB
+_CONTENT = bytes.__basicsize__ - 1  # Where in its object a string starts.
 
 _new_bytes = c_function("PyBytes_FromStringAndSize", "intp", "intp", "intp")
 _release = c_function("Py_DecRef", "void", "intp")
@@ -76,14 +80,23 @@ class Spans:
 
 @brief_kernel
 def _make_objects(table: Ints, objects: int) -> bool:
-    slots = array_at(objects, len(table), np.int64)
+    """Large objects are made empty, and are filled once the GIL is released."""
+    slots, unfilled = array_at(objects, len(table), np.int64), 0
     for i in range(len(table)):
-        made = _new_bytes(table[i, 0], table[i, 1])
+        address, size = table[i, 0], table[i, 1]
+        made = _new_bytes(address if size < _LARGE else 0, size)
         if made == 0:
             _clear_error()
             return False
         _release(slots[i])  # The None that NumPy put there.
-        slots[i] = made
+        slots[i], unfilled = made, unfilled + size * (size >= _LARGE)
+    state = unlock_for(unfilled // KIB)
+    for i in range(len(table) if unfilled else 0):
+        size = table[i, 1]
+        if size >= _LARGE:
+            source = array_at(table[i, 0], size, np.uint8)
+            copy_bytes(array_at(slots[i] + _CONTENT, size, np.uint8), 0, source, 0, size)
+    lock_again(state)
     return True
 
 

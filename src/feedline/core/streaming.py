@@ -14,7 +14,7 @@ from feedline.core.types import Bytes, i64
 
 _LINE = ir.VectorType(ir.IntType(64), CACHE_LINE // 8)
 _LEAST_TARGET = 1 << 20  # A smaller result may still be in a cache when it is used.
-_LEAST_COPY = 8 * CACHE_LINE
+_LEAST_COPY = 4 * CACHE_LINE
 
 
 @inline

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from feedline.core.types import Array, Batch, Column, Flags, Ints
 from feedline.datasets.table import Job, Table, View, as_one
 from feedline.datasets.timing import timed_columns
 from feedline.tfrecord.reader import Reader
+
+_LEAST_LIFE = 4  # Segments. Telling shorter lives apart would only make more groups.
 
 
 class _Group:
@@ -53,6 +56,29 @@ class _Share:
     real: Flags
 
 
+@dataclass
+class _Held:
+    """Where the sequence that each lane is in the middle of lies, after a request."""
+
+    keys: Ints
+    numbers: Ints
+    """Its group's number, or -1 if the lane has none,"""
+    members: Ints
+    """and its row in that."""
+    groups: dict[int, _Group]
+
+    @classmethod
+    def nothing(cls, lanes: int) -> Self:
+        return cls(np.zeros(lanes, np.int64), np.full(lanes, -1), np.zeros(lanes, np.int64), {})
+
+    def find(self, lanes: Ints, keys: Ints) -> tuple[Ints, Ints, list[_Group]]:
+        """Return for some sequences a number in a list of groups, or -1, and their rows there."""
+        numbers, members = np.full(len(keys), -1), self.members[lanes]
+        old = np.flatnonzero((self.keys[lanes] == keys) & (self.numbers[lanes] >= 0))
+        used, numbers[old] = np.unique(self.numbers[lanes[old]], return_inverse=True)
+        return numbers, members, [self.groups[number] for number in used]
+
+
 class Segmented(View):
     """Row -1 is idle, and the extra `_offset` says where in its sequence any other starts.
 
@@ -78,42 +104,34 @@ class Segmented(View):
 
     def _shares(self, request: Request, real: Flags, reader: Reader) -> list[_Share]:
         rows, offsets, lanes = request.rows, request.extras["_offset"], request.bounds[1]
-        cells, table = (
-            memory.empty((2, len(rows)), np.int64),
-            memory.empty((4, len(rows)), np.int64),
+        found, counts, *table = memory.empty((6, len(rows)), np.int64)
+        count = _list_sequences(
+            rows, offsets, self._lengths, self._width, lanes, found, counts, *table
         )
-        count = _list_sequences(rows, offsets, self._lengths, self._width, lanes, cells, table)
-        (found, counts), (firsts, begins, ends, left) = cells, table[:, :count]
+        firsts, begins, ends, left = (column[:count] for column in table)
         keys, left = request.keys[firsts], left * (not self.cuts_steps)
 
-        # A sequence that was under way before is in the group that its lane had.
-        numbers, members, groups = np.full(count, -1), np.zeros(count, np.int64), []
-        if held := reader.notes.get(self):
-            own_keys, own_numbers, own_members, earlier = held
-            old = np.flatnonzero(
-                (own_keys[firsts % lanes] == keys) & (own_numbers[firsts % lanes] >= 0)
-            )
-            used, numbers[old] = np.unique(own_numbers[firsts[old] % lanes], return_inverse=True)
-            members[old], groups = own_members[firsts[old] % lanes], [earlier[n] for n in used]
+        held = reader.notes.get(self) or _Held.nothing(lanes)
+        numbers, members, groups = held.find(firsts % lanes, keys)
         # A group lives as long as its longest member, so they are sorted by how far they run on.
-        lives = np.frexp(left // (self._width * max(len(rows) // lanes, 4)))[1]
-        for life in set(lives[numbers < 0].tolist()):
+        lives = np.frexp(left // (self._width * max(len(rows) // lanes, _LEAST_LIFE)))[1]
+        for life in np.flatnonzero(np.bincount(lives[numbers < 0])):
             new = np.flatnonzero((lives == life) & (numbers < 0))
             numbers[new], members[new] = len(groups), np.arange(len(new))
-            groups.append(
-                self._new_group(rows[firsts[new]], keys[new], begins[new], ends[new], reader)
-            )
+            sequences = rows[firsts[new]]
+            groups.append(self._new_group(sequences, keys[new], begins[new], ends[new], reader))
+
         last = found[-lanes:]
         going_on = np.where((left[last] > 0) & real[-lanes:], numbers[last], -1)
         kept = {number: groups[number] for number in set(going_on.tolist()) - {-1}}
-        reader.notes[self] = keys[last], going_on, members[last], kept
-
+        reader.notes[self] = _Held(keys[last], going_on, members[last], kept)
         starts = (offsets - begins[found]) * real if self.cuts_steps else offsets
-        owners, members = numbers[found], members[found]
+        owners = numbers.take(found)
+        cells: list[Array] = [members.take(found), starts, counts, real]
+        places = (np.flatnonzero(owners == number) for number in range(len(groups)))
         return [
-            _Share(group, own, members[own], starts[own], counts[own], real[own])
-            for number, group in enumerate(groups)
-            for own in [np.flatnonzero(owners == number)]
+            _Share(group, own, *(column.take(own) for column in cells))
+            for group, own in zip(groups, places, strict=True)
         ]
 
     def _new_group(
@@ -135,21 +153,17 @@ class Segmented(View):
             if (dense := self._dense(columns, name in timed, shares, rows)) is not None:
                 result[name] = dense
                 continue
-            parts = [
-                (
-                    {
-                        name: self._cut(column, share)
-                        if name in timed
-                        else gathered(column, share.members, share.real, 0)
-                    },
-                    share.places,
-                )
-                for column, share in zip(columns, shares, strict=True)
-            ]
-            result |= interleave(parts)
+            result |= interleave(
+                [
+                    ({name: self._cut(column, name in timed, share)}, share.places)
+                    for column, share in zip(columns, shares, strict=True)
+                ]
+            )
         return result
 
-    def _cut(self, column: Column, share: _Share) -> Column:
+    def _cut(self, column: Column, timed: bool, share: _Share) -> Column:
+        if not timed:
+            return gathered(column, share.members, share.real, 0)
         starts = column.offsets[share.members] + share.starts
         return padded(column.values, starts, starts + share.counts, self._width)
 
@@ -165,7 +179,7 @@ class Segmented(View):
         width = self._width if timed else 1
         dense = memory.empty((rows, width, *arrays[0].shape[1:]), arrays[0].dtype)
         for column, array, share in zip(columns, arrays, shares, strict=True):
-            starts = column.offsets[share.members] + share.starts if timed else share.members
+            starts = column.offsets.take(share.members) + share.starts if timed else share.members
             stops = starts + (share.counts if timed else share.real)
             pad_runs(array, starts, stops, width, 0, (dense, share.places))
         return dense if timed else dense[:, 0]
@@ -173,23 +187,33 @@ class Segmented(View):
 
 @brief_kernel
 def _list_sequences(
-    rows: Ints, offsets: Ints, lengths: Ints, width: int, lanes: int, cells: Ints, table: Ints
+    rows: Ints,
+    offsets: Ints,
+    lengths: Ints,
+    width: int,
+    lanes: int,
+    found: Ints,
+    counts: Ints,
+    firsts: Ints,
+    begins: Ints,
+    ends: Ints,
+    left: Ints,
 ) -> int:
     """Number the sequences of a request, and return how many there are.
 
-    `cells` gets each row's sequence, which is 0 if it is idle, and its steps. `table` gets each
-    sequence's first row, the first and the end of its wanted steps, and the steps after those.
+    `found` gets each row's sequence, which is 0 if it is idle, and `counts` its steps. The rest get
+    each sequence's first row, the first and the end of its wanted steps, and the steps after those.
     """
     count = 0
     for i in range(len(rows)):
-        cells[0, i] = cells[1, i] = 0
-        if rows[i] >= 0:
-            if i >= lanes and offsets[i] > 0:
-                cells[0, i] = cells[0, i - lanes]
-            else:
-                cells[0, i], table[0, count], table[1, count] = count, i, offsets[i]
-                count += 1
-            end = min(offsets[i] + width, lengths[rows[i]])
-            cells[1, i] = end - offsets[i]
-            table[2, cells[0, i]], table[3, cells[0, i]] = end, lengths[rows[i]] - end
+        found[i] = counts[i] = 0
+        if rows[i] < 0:
+            continue
+        if i >= lanes and offsets[i] > 0:
+            found[i] = found[i - lanes]
+        else:
+            found[i], firsts[count], begins[count] = count, i, offsets[i]
+            count += 1
+        end = min(offsets[i] + width, lengths[rows[i]])
+        counts[i], ends[found[i]], left[found[i]] = end - offsets[i], end, lengths[rows[i]] - end
     return count

@@ -1,5 +1,6 @@
 """The field that pairs lists of indices with a list of values."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,8 +77,8 @@ class Sparse:
                 f"the size {list(shape)}. Declare a larger size.",
             )
         if self.sort and not in_order:
-            order = np.lexsort(indices.T[::-1])
-            indices, values = indices[order], values[order]
+            order = _sorting(indices, (parsed.rows, *shape))
+            indices, values = indices.take(order, axis=0), values.take(order)
         return SparseArray(indices, values, (parsed.rows, *shape))
 
     def _check_axes(self, shape: tuple[int, ...]) -> None:
@@ -86,6 +87,17 @@ class Sparse:
                 f"Sparse has {len(self._indices)} index keys but the {len(shape)} sizes {shape}. "
                 "Give one size for each."
             )
+
+
+def _sorting(indices: Ints, shape: tuple[int, ...]) -> Ints:
+    """Return the order that sorts entries by their indices, and keeps ties as they are."""
+    bits = len(indices).bit_length()
+    if math.prod(shape) << bits >= 1 << 63:
+        return np.lexsort(indices.T[::-1])
+    # Sorting single numbers is ten times as quick.
+    keys = np.ravel_multi_index(tuple(indices.T), shape) << bits | np.arange(len(indices))
+    keys.sort()
+    return np.asarray(keys & (1 << bits) - 1)
 
 
 @kernel

@@ -11,14 +11,16 @@ from feedline.core import memory
 from feedline.core.errors import ArgumentError, DataError, printable
 from feedline.core.fingerprint import fingerprint
 from feedline.core.kernel import helper, kernel
-from feedline.core.native import array_at, c_function
+from feedline.core.native import SLACK, array_at, c_function, store8
 from feedline.core.spans import Spans
-from feedline.core.types import Array, Ints, i64
+from feedline.core.types import Array, Bytes, Ints, i64
 from feedline.fields.label_files import read_vocabulary
 from feedline.storage.sources import PathLike
 
 VocabularyLike: TypeAlias = PathLike | Mapping[Any, int] | Iterable[Any]
 
+_MOST_DIGITS = 20
+_ZERO, _MINUS = b"0-"
 _compare = c_function("memcmp", "int32", "intp", "intp", "intp")
 
 
@@ -43,12 +45,7 @@ class Vocabulary:
     def ids(self, words: Spans | Array) -> Ints:
         """Return the id of each word."""
         if isinstance(words, np.ndarray):
-            flat = words.reshape(-1)
-            places: Any = slice(None)
-            if not words.dtype.hasobject:
-                flat, places = np.unique(flat, return_inverse=True)
-            ids: Ints = self.ids(Spans.of(list(map(_as_word, flat.tolist()))))[places]
-            return ids.reshape(words.shape)
+            return self.ids(_as_words(words.reshape(-1))).reshape(words.shape)
         found = memory.empty(len(words), np.int64)
         _look_up(words.table, self._words.table, self._slots, self._ids, *self._unknown, found)
         return found
@@ -80,12 +77,38 @@ def entries_of(vocabulary: VocabularyLike) -> list[tuple[bytes, int]]:
     return list(entries.items())
 
 
+def _as_words(values: Array) -> Spans:
+    if not np.can_cast(values.dtype, np.int64):
+        return Spans.of(list(map(_as_word, values.tolist())))
+    digits = memory.empty(_MOST_DIGITS * len(values) + SLACK)
+    table = memory.empty((len(values), 2), np.int64)
+    _spell(np.ascontiguousarray(values, np.int64), digits, table)
+    return Spans(table, digits)
+
+
 def _as_word(word: Any) -> bytes:
     if isinstance(word, int | np.integer):
         return b"%d" % word
     if not isinstance(word, str | bytes):
         raise ArgumentError(f"A vocabulary holds text or integers, not {word!r:.80}.")
     return word.encode(errors="surrogateescape") if isinstance(word, str) else word
+
+
+@kernel
+def _spell(numbers: Ints, digits: Bytes, table: Ints) -> None:
+    """Write each number in decimal, from the end of `digits` backwards."""
+    start, ten = _MOST_DIGITS * len(numbers), np.uint64(10)
+    for i in range(len(numbers)):
+        end, rest = start, np.uint64(numbers[i])
+        rest = np.uint64(0) - rest if numbers[i] < 0 else rest
+        while rest or start == end:
+            start -= 1
+            store8(digits, start, _ZERO + i64(rest % ten))
+            rest //= ten
+        if numbers[i] < 0:
+            start -= 1
+            store8(digits, start, _MINUS)
+        table[i, 0], table[i, 1] = digits.ctypes.data + start, end - start
 
 
 @helper

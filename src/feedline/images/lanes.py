@@ -10,6 +10,7 @@ from feedline.core.native import intrinsic, word_pointer
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_PICKS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -22,7 +23,7 @@ register_model(_Lanes)(lambda manager, type_: models.PrimitiveModel(manager, typ
 
 def _spread(builder: Any, value: Any) -> Any:
     one = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), LANES)(None))
+    return builder.shuffle_vector(one, one, _PICKS(None))
 
 
 @intrinsic
@@ -66,3 +67,15 @@ def plus(_: Any, a: Any, b: Any) -> Any:
 def minus(_: Any, a: Any, b: Any) -> Any:
     """`minus(a, b)` is `a - b`."""
     return _LANES(_LANES, _LANES), lambda _, builder, __, pair: builder.fsub(*pair)
+
+
+@intrinsic
+def tripled(_: Any, lanes: Any) -> Any:
+    """`tripled(lanes)` is three sets of lanes, through which each value comes three times."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        picks = ([(k + i) // 3 for i in range(LANES)] for k in range(0, 3 * LANES, LANES))
+        parts = [builder.shuffle_vector(*arguments * 2, _PICKS(pick)) for pick in picks]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(_LANES, 3)(_LANES), generate

@@ -208,7 +208,8 @@ class _Fill:
 
     def __call__(self, pixels: Pixels, blank: Flags) -> Pixels:
         if blank.any():
-            for picture in map(pixels.view, np.flatnonzero(blank).tolist()):
+            for row in np.flatnonzero(blank).tolist():
+                picture = pixels.view(range(row, row + 1))
                 picture[...] = filler(self.fill, picture.dtype)
             pixels.table["format"][blank] = RAW
         return pixels

@@ -1,6 +1,7 @@
 """Pictures by address, encoded or not, and the moves between their rows and floats."""
 
 import ctypes
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -107,11 +108,20 @@ class Pixels:
             for address, _, _, height, width, channels, type_, _ in self.table.tolist()
         ]
 
-    def view(self, row: int) -> Array:
-        """Return one raw picture, which is valid only while this table lives."""
-        address, size, _, height, width, channels, type_, _ = self.table[row].item()
-        buffer = (ctypes.c_char * size).from_address(address)
-        return np.ndarray((height, width, channels), dtype_of(type_), buffer)
+    def stretches(self) -> list[range]:
+        """Return the runs of raw pictures that are alike and lie end to end."""
+        table = self.table
+        forms = table[["format", "height", "width", "channels", "type"]]
+        apart = (forms[1:] != forms[:-1]) | (np.diff(table["address"]) != table["size"][:-1])
+        edges = itertools.pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(table)])
+        return [range(*pair) for pair in edges if table[pair[0]]["format"] == RAW]
+
+    def view(self, rows: range) -> Array:
+        """Return one of the `stretches` as `[N, H, W, C]`, which is valid while this table "
+        "lives."""
+        address, size, _, height, width, channels, type_, _ = self.table[rows.start].item()
+        buffer = (ctypes.c_char * (size * len(rows))).from_address(address)
+        return np.ndarray((len(rows), height, width, channels), dtype_of(type_), buffer)
 
 
 @helper

@@ -116,10 +116,10 @@ def _unfilter(data: Bytes, start: int, stride: int, step: int) -> bool:
 @inline
 def _paeth(left: int, above: int, corner: int) -> int:
     """Return whichever is nearest to `left + above - corner`, with no branch to mispredict."""
-    from_left, from_above = abs(above - corner), abs(left - corner)
-    from_corner = abs(left + above - 2 * corner)
-    other = corner ^ ((corner ^ above) & -int(from_above <= from_corner))
-    return other ^ ((other ^ left) & -int(from_left <= min(from_above, from_corner)))
+    # The corner wins if it lies in the middle third between the two, and otherwise the farther.
+    low, high, mark = min(left, above), max(left, above), 3 * corner - above - left
+    nearest = corner ^ ((corner ^ low) & high - mark - 1 >> 63)
+    return nearest ^ ((nearest ^ high) & mark - low - 1 >> 63)
 
 
 @helper

@@ -21,7 +21,9 @@ from feedline.images.headers import DAMAGED, problem, read_headers
 from feedline.images.libraries import NO_CODECS, find_codecs, jpeg_messages
 from feedline.images.pixels import (
     BLANK,
+    BMP,
     FLOAT32,
+    GIF,
     JPEG,
     KERNEL_TYPES,
     PICTURE,
@@ -33,6 +35,7 @@ from feedline.images.pixels import (
     type_of,
 )
 from feedline.images.portable import decode_frames
+from feedline.images.simple import decode_simple
 
 _SCRATCH = 4 * MIB
 _UNUSUAL = -100
@@ -84,13 +87,7 @@ class Render:
         row, scratch = 0, memory.empty(_SCRATCH)
         while row < len(pixels):
             row, status = _render(
-                codecs,
-                pixels.table,
-                geometry,
-                targets.table,
-                row,
-                options,
-                scratch,
+                codecs, pixels.table, geometry, targets.table, row, options, scratch
             )
             if status > 0:
                 scratch = memory.empty(status + status // 2)
@@ -99,12 +96,18 @@ class Render:
                 detail = jpeg_messages()[scratch[0]] if picture["format"] == JPEG else ""
                 raise RowError(row, problem(picture, DAMAGED, detail))
             elif status == _UNUSUAL:
-                target = Pixels(targets.table[row : row + 1], targets.owner)
-                decoded = self._decode_one(pixels.table[row], row, target.table[0]["channels"])
-                row += len(self._draw(decoded, geometry[row : row + 1], target, NO_CODECS))
+                decoded = self._decode_unusual(pixels.table, row, targets.table[row]["channels"])
+                rows = slice(row, row + len(decoded))
+                own = Pixels(targets.table[rows], targets.owner)
+                row += len(self._draw(decoded, geometry[rows], own, NO_CODECS))
         return targets
 
-    def _decode_one(self, picture: Struct, row: int, channels: int) -> Pixels:
+    def _decode_unusual(self, table: Array, row: int, channels: int) -> Pixels:
+        """Return the pixels of the picture at `row`, and perhaps of some that follow it."""
+        picture = table[row]
+        simple = picture["format"] in (BMP, GIF) and not self.mask and _codecs() is not NO_CODECS
+        if simple and len(decoded := decode_simple(table[row:])):
+            return decoded
         (array,) = decode_frames(picture, row, indices=self.mask, grey=channels == 1, first=True)
         if self.mask and channels == 1 and array.shape[2] >= 3:
             if (array[..., :3] != array[..., :1]).any():

@@ -8,7 +8,7 @@ import numpy as np
 from feedline.core.kernel import helper, inline
 from feedline.core.native import array_at, copy_bytes, leading_zeros
 from feedline.core.types import Array, Floats, Struct, f32, i64
-from feedline.images.lanes import LANES, load4, minus, plus, scaled, store4
+from feedline.images.lanes import LANES, load4, minus, plus, scaled, store4, tripled
 from feedline.images.pixels import FLOAT32, UINT8, UINT16, load_floats, store_floats
 
 NEAREST, BETWEEN_TWO, WEIGHTED = range(3)
@@ -95,10 +95,22 @@ def resample(
                 for i in range(count):
                     blended[i] += lower[i] * weight
         if channels != wanted:
-            for i in range(count):
-                spread[3 * i] = spread[3 * i + 1] = spread[3 * i + 2] = blended[i]
+            _triple(blended, spread)
         if out_type != FLOAT32:
             store_floats(blended if channels == wanted else spread, out_type, out)
+
+
+@inline
+def _triple(grey: Floats, colour: Floats) -> None:
+    """Copy each value to three channels."""
+    whole = len(grey) & -LANES
+    for i in range(0, whole, LANES):
+        first, second, third = tripled(load4(grey, i))
+        store4(colour, 3 * i, first)
+        store4(colour, 3 * i + LANES, second)
+        store4(colour, 3 * i + 2 * LANES, third)
+    for i in range(whole, len(grey)):
+        colour[3 * i] = colour[3 * i + 1] = colour[3 * i + 2] = grey[i]
 
 
 @inline

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import operator
 import time
 from collections import deque
 from collections.abc import Callable, Generator
@@ -27,6 +28,7 @@ from feedline.tfrecord.advice import Advisor
 from feedline.tfrecord.chunk import Chunk, read_clock
 from feedline.tfrecord.reader import News, Reader
 
+_ROWS = operator.attrgetter("request.rows.size")
 _LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool from a training loop.
 
 
@@ -138,9 +140,7 @@ class Pipeline:
             if not self._budget.knows(len(task.request), task.stored):
                 self._measuring = task
         # Free buffers may take the room that is left, and the scratch of requests that wait.
-        queued = sum(
-            len(task.request) for task in itertools.islice(self._running, self._threads, None)
-        )
+        queued = sum(map(_ROWS, itertools.islice(self._running, self._threads, None)))
         room = self._budget.for_requests - self._used + self._budget.result_size(queued)
         self._recycler.spare = max(0, room)
         self._stats.plan_seconds += time.perf_counter() - began

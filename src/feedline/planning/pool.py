@@ -36,7 +36,7 @@ class Pool:
 
     def rows_at(self, indices: Ints) -> Ints:
         """Return the rows at these indices."""
-        return indices if isinstance(self.rows, range) else self.rows[indices]
+        return indices if isinstance(self.rows, range) else self.rows.take(indices)
 
     def depths_at(self, indices: Ints) -> Array:
         """Return what sorts the rows of a step among the ranks."""

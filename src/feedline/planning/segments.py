@@ -91,9 +91,9 @@ class SegmentPlan(Plan):
         real, width = rows >= 0, schedule.segments.steps
         offsets = segments * (width - schedule.segments.overlap)
         extras = {
-            "_mask": real_items(offsets, schedule.lengths[rows] * real, width),
+            "_mask": real_items(offsets, schedule.lengths.take(rows) * real, width),
             "_first": real & (segments == 0),
-            "_last": real & (segments == schedule.counts[rows] - 1),
+            "_last": real & (segments == schedule.counts.take(rows) - 1),
             "_sequence": rows.copy(),
             "_offset": offsets,
         }

@@ -94,6 +94,7 @@ def read_alike(
     elif kind == INTEGERS and count == 1:
         while done < most and position < end:
             stop = position + 2 + load8(data, position + 1)
+            prefetch(out + 8 * done + 16 * CACHE_LINE)
             single, bits = read_single(data, position + 2, stop, INTEGERS)
             if not single or stop > end or load8(data, position) != FIELD_1:
                 break

@@ -137,9 +137,9 @@ class Chunk:
 
 def cut_into_chunks(files: RecordFiles, blocks: Ints) -> list[Chunk]:
     """Share rising block numbers among chunks."""
-    if len(blocks) == 1:
-        return [Chunk(files, blocks)]
     starts = offsets_of(files.layout.sizes[blocks])[:-1]
+    if len(blocks) and starts[-1] < CHUNK_SIZE:
+        return [Chunk(files, blocks)]
     edges = np.flatnonzero(np.diff(starts // CHUNK_SIZE)) + 1
     return [Chunk(files, part) for part in np.split(blocks, edges) if len(part)]
 

@@ -13,10 +13,10 @@ from feedline.core.types import Array, Bytes
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
 _MASK_DELTA = 0xA282EAD8
-_LANE = 128
+_SHORT, _LONG = 128, 256  # The bytes in a lane.
 
 
-def _tables() -> tuple[Array, Array, Array]:
+def _tables() -> tuple[Array, Array, Array, Array]:
     table = np.arange(256, dtype=np.uint32)
     for _ in range(8):
         table = (table >> 1) ^ (table & 1) * _POLYNOMIAL
@@ -33,12 +33,17 @@ def _tables() -> tuple[Array, Array, Array]:
         for _ in range(8):  # Undo one zero bit.
             state = ((state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1) & _ONES
         starts.append(state)
-    return by_byte, after_zeros(parts, _LANE), np.array(starts[::-1], np.uint32)
+    return (
+        by_byte,
+        after_zeros(parts, _SHORT),
+        after_zeros(parts, _LONG),
+        np.array(starts[::-1], "u4"),
+    )
 
 
-# `_BY_BYTE[i]` is the effect of byte `i` of a word. `_PAST_LANE[i]` moves byte `i` of a state past
+# `_BY_BYTE[i]` is the effect of byte `i` of a word. `_PAST_LONG[i]` moves byte `i` of a state past
 # a lane of zeros. `_STARTS[n]` is the state that `8 - n` zero bytes turn into the initial one.
-_BY_BYTE, _PAST_LANE, _STARTS = _tables()
+_BY_BYTE, _PAST_SHORT, _PAST_LONG, _STARTS = _tables()
 
 
 def _instruction_of(context: Any) -> str | None:
@@ -79,10 +84,10 @@ def advance(state: int, word: int) -> int:
 
 
 @inline
-def _past_lane(state: int) -> int:
+def _past(table: Array, state: int) -> int:
     result = 0
     for i in range(4):
-        result ^= _PAST_LANE[i, (state >> 8 * i) & 0xFF]
+        result ^= table[i, (state >> 8 * i) & 0xFF]
     return result
 
 
@@ -107,13 +112,23 @@ def checksum(data: Bytes, position: int, size: int) -> int:
     state = advance(_STARTS[odd], load64(data, position) << (63 - 8 * odd) << 1)
     position += odd
     # The instruction waits three cycles for the one before. Lanes do not wait for one another.
-    while end - position >= 2 * _LANE:
-        first = second = 0
-        for i in range(0, _LANE, 8):
-            first = advance(first, load64(data, position + i))
-            second = advance(second, load64(data, position + i + _LANE))
-        state = _past_lane(_past_lane(state) ^ first) ^ second
-        position += 2 * _LANE
+    while end - position >= 6 * _LONG:
+        a = b = c = d = e = f = 0
+        for i in range(position, position + _LONG, 8):
+            a, b = advance(a, load64(data, i)), advance(b, load64(data, i + _LONG))
+            c = advance(c, load64(data, i + 2 * _LONG))
+            d = advance(d, load64(data, i + 3 * _LONG))
+            e = advance(e, load64(data, i + 4 * _LONG))
+            f = advance(f, load64(data, i + 5 * _LONG))
+        for lane in a, b, c, d, e, f:
+            state = _past(_PAST_LONG, state) ^ lane
+        position += 6 * _LONG
+    while end - position >= _SHORT:
+        lane = 0
+        for i in range(position, position + _SHORT, 8):
+            lane = advance(lane, load64(data, i))
+        state = _past(_PAST_SHORT, state) ^ lane
+        position += _SHORT
     while position < end:
         state = advance(state, load64(data, position))
         position += 8

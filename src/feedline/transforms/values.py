@@ -138,13 +138,13 @@ class _OneHot:
         shapes = pixels.table.copy()
         shapes["channels"] = self.depth
         result = Pixels.allocate(shapes, FLOAT32)
-        for row in np.flatnonzero(shapes["format"] != BLANK).tolist():
-            classes = pixels.view(row)
-            if classes.shape[2] != 1 or classes.dtype.kind == "f":
-                raise RowError(
-                    row, "is not one channel of integers, as OneHot needs. Check its field."
-                )
-            if (bad := _encode(classes, result.view(row), self.strict)) >= 0:
+        for rows in pixels.stretches():
+            classes = pixels.view(rows)
+            if classes.shape[3] != 1 or classes.dtype.kind == "f":
+                problem = "is not one channel of integers, as OneHot needs. Check its field."
+                raise RowError(rows.start, problem)
+            if (bad := _encode(classes, result.view(rows), self.strict)) >= 0:
+                row = rows.start + bad // classes[0].size
                 raise RowError(row, _outside(classes.flat[bad], self.depth))
         return result
 

@@ -23,10 +23,16 @@ from feedline.writing.output import Output
 from feedline.writing.values import Rows, batch_lists, fix_kinds
 
 _COMPRESSIONS: dict[str | None, Compression | None] = {None: None, "gzip": "gzip", "zlib": "zlib"}
-_GATHERED_ROWS = 2048
+_GATHERED_ROWS = 4096
 _GATHERED_BYTES = MIB
 _QUEUED_BUFFERS = 4
 _UPLOADS = 4
+_BYTES = bytes, bytearray, memoryview
+_CLOSED = "The writer is closed. Make a new one."
+_FAILED = "The writer failed, and its files were discarded. Make a new one."
+_FORKED = "This writer belongs to another process. Give each its own file."
+
+_writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()
 
 
 class Writer:
@@ -68,7 +74,8 @@ class Writer:
         self._rows = Rows(self._kinds)
         self._payloads: list[bytes] = []
         self._payload_size = self._written = 0
-        self._closed = False
+        self._refusal = ""  # Why it takes no more rows.
+        _writers.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -85,8 +92,9 @@ class Writer:
         lists are flattened. None leaves its key out.
         """
         with self._lock:
-            self._check_open()
-            if isinstance(row, bytes | bytearray | memoryview):
+            if self._refusal:
+                raise ArgumentError(self._refusal)
+            if isinstance(row, _BYTES):
                 if self._rows.count or self._payload_size > _GATHERED_BYTES:
                     self._encode_gathered()
                 self._payloads.append(bytes(row))
@@ -101,7 +109,8 @@ class Writer:
         """Write an Example for each row of a dict of arrays, `RaggedArray`s and lists."""
         columns, count = batch_lists(batch)
         with self._lock:
-            self._check_open()
+            if self._refusal:
+                raise ArgumentError(self._refusal)
             fix_kinds(self._kinds, [(column.name, column.kind, None) for column in columns])
             self._encode_gathered()
             self._encode(Encoder(columns), count)
@@ -109,9 +118,10 @@ class Writer:
     def close(self) -> None:
         """Finish the files, and give them their names."""
         with self._lock:
-            if self._closed:
+            if self._refusal == _CLOSED:
                 return
-            self._check_open()
+            if self._refusal:
+                raise ArgumentError(self._refusal)
             try:
                 self._encode_gathered()
                 for shard in range(len(self._outputs)):
@@ -122,21 +132,15 @@ class Writer:
                 thread_map(
                     lambda output, _: output.publish(), self._outputs, threads, lambda _: None
                 )
-                self._closed = True
+                self._refusal = _CLOSED
             finally:
                 self._end()
 
     def _end(self) -> None:
         """Remove whatever is not published."""
+        self._refusal = self._refusal or _FAILED
         if self._finalizer.detach():
             _discard(self._outputs, self._disk, self._process, forgotten=False)
-
-    def _check_open(self) -> None:
-        if os.getpid() != self._process:
-            raise ArgumentError("This writer belongs to another process. Give each its own file.")
-        if not self._finalizer.alive:
-            state = "is closed" if self._closed else "failed, and its files were discarded"
-            raise ArgumentError(f"The writer {state}. Make a new one.")
 
     def _encode_gathered(self) -> None:
         if self._payloads:
@@ -184,3 +188,11 @@ def _discard(
         disk.shutdown(wait=False, cancel_futures=True)
         for output in outputs:
             output.discard()
+
+
+def _disown_all() -> None:
+    for writer in _writers:
+        writer._refusal, writer._lock = _FORKED, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_disown_all)
