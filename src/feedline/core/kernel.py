@@ -10,15 +10,20 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from feedline.core.helper_compiler import HelperCompiler
 from feedline.core.kernel_cache import KernelCache
 from feedline.core.native import c_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_HELPER = {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 _MANY_ROWS = 4096
 
+_save_thread = c_function("PyEval_SaveThread", "intp")
+_restore_thread = c_function("PyEval_RestoreThread", "void", "intp")
 
-def _compile(function: F, **options: bool) -> Any:
+
+def _compile(function: F, **options: Any) -> Any:
     dispatcher = numba.njit(
         function, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options
     )
@@ -47,16 +52,12 @@ def brief_kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, _compile(function, no_cpython_wrapper=True))
+    return cast(F, _compile(function, **_HELPER))
 
 
 def inline(function: F) -> F:
     """Compile a small helper of a hot loop into each of its callers."""
-    return cast(F, _compile(function, no_cpython_wrapper=True, forceinline=True))
-
-
-_save_thread = c_function("PyEval_SaveThread", "intp")
-_restore_thread = c_function("PyEval_RestoreThread", "void", "intp")
+    return cast(F, _compile(function, **_HELPER, forceinline=True))
 
 
 @inline

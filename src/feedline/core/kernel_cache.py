@@ -31,7 +31,7 @@ def _sources_digest() -> str:
     digest = hashlib.sha256()
     for path in sorted(_PACKAGE.rglob("*.py")):
         source = path.read_bytes()
-        if b"feedline.core.kernel" in source or b"import numba" in source:
+        if b"feedline.core.kernel" in source or b"numba" in source:
             digest.update(source)
     return digest.hexdigest()[:16]
 
