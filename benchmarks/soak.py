@@ -37,10 +37,8 @@ def loaders(folder):
                     ]
                 }
             )
-    rows, clips = (
-        fl.open(folder / "rows"),
-        fl.open(folder / "clips", {"image": fl.Steps(fl.Image())}),
-    )
+    rows = fl.open(folder / "rows")
+    clips = fl.open(folder / "clips", {"image": fl.Steps(fl.Image())})
     clips = clips.map(fl.RandomResizedCrop((64, 64)), fl.RandomFlip())
     options = {"shuffle": True, "shuffle_pool": "8MiB", "memory": "128MiB"}
     return [

@@ -28,10 +28,11 @@ from feedline.tfrecord.stream import read_records
 from feedline.transforms.colour import ColorJitter, ToRGB
 from feedline.transforms.draws import Draws
 from feedline.transforms.geometric import CenterCrop, RandomFlip, RandomResizedCrop, Resize
+from feedline.transforms.normalize import Normalize
+from feedline.transforms.one_hot import OneHot
 from feedline.transforms.pad import Pad
 from feedline.transforms.rotation import RandomRotate
 from feedline.transforms.ssd_crop import SSDRandomCrop
-from feedline.transforms.values import Normalize, OneHot
 from feedline.writing.writer import Writer
 
 __all__ = [

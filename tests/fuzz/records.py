@@ -71,10 +71,8 @@ def _reference(record):
         return None
     context, lists = message.context.feature, message.feature_lists.feature_list
     for key, kind in KINDS.items():
-        own, steps = (
-            [context[key]] if key in context else [],
-            lists[key].feature if key in lists else (),
-        )
+        own = [context[key]] if key in context else []
+        steps = lists[key].feature if key in lists else ()
         for feature in *own, *steps:
             if feature.WhichOneof("kind") not in (kind, None):
                 return None

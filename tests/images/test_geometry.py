@@ -51,10 +51,8 @@ def test_a_cropped_decode_of_photographs_equals_a_crop_of_the_whole(photos):
 )
 def test_a_random_crop_needs_only_its_part(tmp_path, options):
     data = encode(scenery(130, 171), *["JPEG"] * bool(options), **options or {})
-    dataset, crop = (
-        dataset_of(tmp_path, [{"x": data}] * 60, {"x": fl.Image()}),
-        fl.RandomResizedCrop(40, area=(0.001, 1)),
-    )
+    dataset = dataset_of(tmp_path, [{"x": data}] * 60, {"x": fl.Image()})
+    crop = fl.RandomResizedCrop(40, area=(0.001, 1))
     ours = one_batch(dataset.map(fl.RandomFlip(0), crop))["x"]
     assert distance(ours, one_batch(dataset.map(decoded_first, crop))["x"]) == 0
 
@@ -79,16 +77,12 @@ def test_one_geometry_equals_its_steps_in_turn(tmp_path, data, mode):
         elif move == "crop":
             new = data.draw(st.tuples(*(st.integers(1, side) for side in size)))
             (top, left), size = np.subtract(size, new) // 2, new
-            dataset, expected = (
-                dataset.map(fl.CenterCrop(size)),
-                expected[top:, left:][: size[0], : size[1]],
-            )
+            dataset = dataset.map(fl.CenterCrop(size))
+            expected = expected[top:, left:][: size[0], : size[1]]
         else:
             resize = fl.Resize(size := data.draw(SIZES), mode=mode, on="x")
-            dataset, expected = (
-                dataset.map(resize),
-                fl.from_arrays({"x": expected[None]}).map(resize)[0]["x"],
-            )
+            dataset = dataset.map(resize)
+            expected = fl.from_arrays({"x": expected[None]}).map(resize)[0]["x"]
     assert distance(dataset[0]["x"], expected) < 1e-3
 
 
@@ -115,9 +109,7 @@ def test_masks_take_the_nearest_pixel(tmp_path, dtype):
     big = classes.astype(dtype) * (np.iinfo(dtype).max // 255)
     fields = {"x": fl.Mask(dtype=dtype), "raw": fl.Mask(fl.Raw(dtype, (61, 83)))}
     dataset = dataset_of(tmp_path, [{"x": encode(classes), "raw": big.tobytes()}], fields)
-    row, expected = (
-        dataset.map(fl.Resize((37, 101)))[0],
-        pillow_resize(classes, (37, 101), Image.NEAREST).astype(dtype),
-    )
+    row = dataset.map(fl.Resize((37, 101)))[0]
+    expected = pillow_resize(classes, (37, 101), Image.NEAREST).astype(dtype)
     np.testing.assert_array_equal(row["x"], expected[..., None], strict=True)
     np.testing.assert_array_equal(row["raw"], expected * (np.iinfo(dtype).max // 255), strict=True)

@@ -97,10 +97,8 @@ def reference(record):
     """Return what `FIELDS` should give, or None if a key has another type."""
     message, row = SequenceExample.FromString(record), {}
     for key, kind in KEYS.items():
-        feature, steps = (
-            message.context.feature[key],
-            message.feature_lists.feature_list[key].feature,
-        )
+        feature = message.context.feature[key]
+        steps = message.feature_lists.feature_list[key].feature
         if any(KINDS.get(f.WhichOneof("kind"), kind) != kind for f in [feature, *steps]):
             return None
         row[f"context:{key}"], row[f"list:{key}"] = values_of(feature), list(map(values_of, steps))

@@ -63,10 +63,8 @@ def test_a_listing_of_several_pages(tmp_path, upload):
 
 
 def test_the_other_schemes(tmp_path, upload, proxy, store, monkeypatch):
-    key, here = (
-        upload(write_numbered(tmp_path, 50, shards=1), "public")[5:],
-        f"http://127.0.0.1:{proxy.port}",
-    )
+    key = upload(write_numbered(tmp_path, 50, shards=1), "public")[5:]
+    here = f"http://127.0.0.1:{proxy.port}"
     for name, value in {
         "GOOGLE_BASE_URL": here,
         "AZURE_STORAGE_ENDPOINT": here,

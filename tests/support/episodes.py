@@ -25,10 +25,8 @@ def write_episodes(folder, count=9):
     )
     features = _group(steps={"sequence": {"feature": step}}, success=_tensor("bool"), task=label)
     info = {"name": folder.name, "splits": [{"name": "train", "shardLengths": [count]}]}
-    frames, random = (
-        [encode(scenery(24, 32, t), "JPEG") for t in range(4)],
-        np.random.default_rng(0),
-    )
+    frames = [encode(scenery(24, 32, t), "JPEG") for t in range(4)]
+    random = np.random.default_rng(0)
     with fl.Writer(folder / f"1.0.0/{folder.name}-train.tfrecord", shards=1) as writer:
         for n in range(count):
             actions = (

@@ -57,10 +57,8 @@ def test_the_dtype_is_kept(dtype):
 
 def test_normalize(tmp_path):
     mean, std = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-    expected, step = (
-        (scenery() * np.float32(1 / 255) - mean) / std,
-        fl.Normalize(mean, std, scale=1 / 255, on="x"),
-    )
+    expected = (scenery() * np.float32(1 / 255) - mean) / std
+    step = fl.Normalize(mean, std, scale=1 / 255, on="x")
     dataset = dataset_of(tmp_path, [{"x": encode(scenery())}], {"x": fl.Image()})
     for ours in (
         dataset.map(step)[0]["x"],

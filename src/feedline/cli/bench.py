@@ -13,6 +13,8 @@ from feedline.core.options import MIB
 from feedline.inspection.description import Description
 from feedline.inspection.sources import Found
 
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
 
 def run(options: Namespace) -> None:
     found = Found.of(options.sources, options.split)
@@ -20,7 +22,7 @@ def run(options: Namespace) -> None:
     dataset = fl.open(found.source, fields, split=found.split)
     if not len(dataset):
         raise fl.DataError("There are no records to time. Check the source.")
-    size = options.batch_size or max(1, min(256, 16 * MIB // size_in_memory(dataset[0])))
+    size = options.batch_size or batch_size_for(dataset)
     loader = fl.Loader(dataset, size, shuffle=True, shard=(0, 1), threads=options.threads)
     loader.batch_at(0)  # Kernels load before the clock starts.
     deadline = time.perf_counter() + options.seconds
@@ -32,8 +34,7 @@ def run(options: Namespace) -> None:
     facts: dict[str, Any] = {
         "rows_per_second": stats["rows"] / stats["seconds"],
         "bytes_per_second": stats["bytes_read"] / stats["seconds"],
-        "peak_memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        << 10 * (sys.platform != "darwin"),
+        "peak_memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT,
         "batch_size": size,
         "limit": _limit(stats, len(loader)),
         "stats": stats,
@@ -47,6 +48,11 @@ def run(options: Namespace) -> None:
         f"{size_text(facts['peak_memory'])} of memory at the peak",
         facts["limit"],
     )
+
+
+def batch_size_for(dataset: fl.Dataset) -> int:
+    """Return up to 256 rows, and fewer of large ones."""
+    return max(1, min(256, 16 * MIB // size_in_memory(dataset[0])))
 
 
 def _limit(stats: dict[str, float], steps: int) -> str:

@@ -1,5 +1,6 @@
 """`feedline convert`: new files from old ones."""
 
+import functools
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -38,11 +39,8 @@ def run(options: Namespace) -> None:
         with fl.Writer(
             options.output, compression=options.compression, shards=options.shards
         ) as writer:
-            count = (
-                _shuffled(fill, writer, options)
-                if options.shuffle and kind != "tfrecord"
-                else fill(writer)
-            )
+            two_passes = options.shuffle and kind != "tfrecord"
+            count = _shuffled(fill, writer, options) if two_passes else fill(writer)
     names = list(map(str, outputs))
     where = names[0] if len(names) == 1 else f"{len(names):,} files, from {names[0]} on"
     report(
@@ -61,9 +59,8 @@ def _input(options: Namespace, kind: str) -> tuple[Sequence[AnyPath], Callable[[
         return paths, lambda writer: copy_parquet(paths, writer)
     if kind == "pictures":
         pictures = picture_folders.find_pictures(_only_folder(options))
-        return [path for path, _, _ in pictures], lambda writer: picture_folders.write_pictures(
-            pictures, writer
-        )
+        write = functools.partial(picture_folders.write_pictures, pictures)
+        return [path for path, _, _ in pictures], write
     found = Found.of(options.sources, options.split)
 
     def copy(writer: fl.Writer) -> int:
@@ -88,9 +85,8 @@ def _shuffled(fill: Callable[[fl.Writer], int], writer: fl.Writer, options: Name
 
 
 def _write_shuffled(records: fl.Dataset, writer: fl.Writer, options: Namespace) -> int:
-    for batch in _loader(
-        records, options, 1
-    ):  # A batch keeps some order within it, so it is one row.
+    # A batch keeps some order within it, so it is one row.
+    for batch in _loader(records, options, 1):
         writer.write(batch["record"][0])
     return len(records)
 

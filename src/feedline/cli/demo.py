@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import feedline as fl
-from feedline.core.batches import describe, size_in_memory
+from feedline.cli.bench import batch_size_for
+from feedline.core.batches import describe
 from feedline.core.errors import printable
-from feedline.core.options import MIB
 from feedline.core.types import Array
 from feedline.inspection.sources import Found
 
@@ -75,7 +75,7 @@ def _stream(found: Found) -> None:
     print(f"{len(dataset):,} records, with {len(dataset.fields)} fields")
     if not len(dataset):
         return
-    batch_size = max(1, min(_BATCH_SIZE, 16 * MIB // size_in_memory(dataset[0])))
+    batch_size = batch_size_for(dataset)
     loader = fl.Loader(dataset, batch_size, shuffle=True, shard=(0, 1))
     columns = list(next(iter(loader)).items())
     for name, column in columns[:_LISTED_FIELDS]:

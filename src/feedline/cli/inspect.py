@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.cli.output import counted, print_json, say, size_text, width
 from feedline.core.errors import printable
-from feedline.datasets.display import short_text
+from feedline.datasets.display import clipped, short_text
 from feedline.inspection.description import Description
 from feedline.inspection.sources import Found
 
@@ -69,7 +69,7 @@ def _example(key: dict[str, Any], room: int) -> str:
     text = key["picture"] or ", ".join(short_text(value, 80) for value in key["example"])
     if "sizes" in key and text.startswith("<") and not key["picture"]:
         text = "binary"
-    return text if len(text) <= room else text[: room - 3] + "..."
+    return clipped(text, room)
 
 
 def _span(ends: list[Any]) -> str:

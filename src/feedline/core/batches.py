@@ -9,7 +9,8 @@ import numpy as np
 
 from feedline.core.deferred import Deferred, resolved
 from feedline.core.errors import DataError, UnlikeError, renumbering
-from feedline.core.ragged import RaggedArray, offsets_of, take
+from feedline.core.ragged import RaggedArray, take
+from feedline.core.runs import offsets_of
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Batch, Column, Ints
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.core.ragged import owner_of, runs
+from feedline.core.runs import owner_of, runs
 from feedline.core.types import Ints
 
 _STRETCH = 1 << 15

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from feedline.core.errors import DataError, UnlikeError
-from feedline.core.ragged import RaggedArray, as_steps_of_rows
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import as_steps_of_rows
 from feedline.core.types import Batch, Column, Flags, Ints
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from feedline.core.ragged import offsets_of, runs
+from feedline.core.runs import offsets_of, runs
 from feedline.core.types import Ints
 
 

@@ -8,7 +8,8 @@ from feedline.core import memory
 from feedline.core.deferred import Deferred, resolved
 from feedline.core.errors import renumbering
 from feedline.core.kernel import brief_kernel
-from feedline.core.ragged import RaggedArray, as_steps_of_rows, filler, offsets_of, pad_runs
+from feedline.core.ragged import RaggedArray, filler, pad_runs
+from feedline.core.runs import as_steps_of_rows, offsets_of
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Column, Flags, Ints
 

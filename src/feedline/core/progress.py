@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from feedline.core.threads import Tick
+from feedline.core.threads import Tick, no_tick
 
 _PATIENCE = 0.2  # Seconds before a bar appears. Quicker work does not even import rich.
 
@@ -16,7 +16,7 @@ _PATIENCE = 0.2  # Seconds before a bar appears. Quicker work does not even impo
 def progress(label: str, total: int) -> Iterator[Tick]:
     """Yield a function to call with the bytes just done. A labelled bar shows on a terminal."""
     if not (label and sys.stderr and sys.stderr.isatty()):
-        yield lambda _: None
+        yield no_tick
         return
     lock, due, done = threading.Lock(), time.monotonic() + _PATIENCE, 0
     bar = None

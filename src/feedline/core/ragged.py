@@ -1,6 +1,5 @@
 """Arrays whose rows differ in length."""
 
-import contextlib
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from feedline.core.errors import ArgumentError, OutOfRangeError, RowError
 from feedline.core.kernel import brief_kernel, kernel
 from feedline.core.native import CACHE_LINE, prefetch
 from feedline.core.options import whole_number
+from feedline.core.runs import offsets_of, runs
 from feedline.core.streaming import end_streams, stream_bytes
 from feedline.core.types import Array, Bytes, Ints
 
@@ -151,39 +151,6 @@ def _stacked(items: Any) -> Any:
     if isinstance(items, list) and len({np.shape(item) for item in items}) <= 1:
         return np.array(items)
     return items
-
-
-def offsets_of(lengths: Any) -> Ints:
-    """Return where runs of these lengths start when laid end to end, and then their total."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
-def runs(starts: Ints, lengths: Ints) -> Ints:
-    """Return `range(start, start + length)` for each pair, end to end."""
-    offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-
-
-def owners_of(offsets: Ints) -> Ints:
-    """Return the row of each value."""
-    return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
-
-
-def owner_of(item: int, offsets: Ints) -> int:
-    """Return the row whose values include number `item`."""
-    return int(np.searchsorted(offsets, item, "right")) - 1
-
-
-@contextlib.contextmanager
-def as_steps_of_rows(offsets: Ints, word: str = "step") -> Iterator[None]:
-    """Turn an error in an item of ragged rows into an error in its row."""
-    try:
-        yield
-    except RowError as error:
-        row = owner_of(error.row, offsets)
-        raise RowError(row, f"in {word} {error.row - offsets[row]}, {error.problem}") from None
 
 
 def take(column: Any, rows: Ints) -> Any:

@@ -37,8 +37,12 @@ def submit(executor: ThreadPoolExecutor, work: Callable[[], R]) -> Future[R]:
         return done
 
 
+def no_tick(_: int) -> None:
+    """Stand in for a `Tick` where nobody watches."""
+
+
 def thread_map(
-    work: Callable[[T, Tick], R], items: Sequence[T], threads: int, report: Tick
+    work: Callable[[T, Tick], R], items: Sequence[T], threads: int, report: Tick = no_tick
 ) -> list[R]:
     """Return `work(item, tick)` for each item. After an error or Ctrl-C, the rest stop soon."""
     if threads == 1 or len(items) < 2:

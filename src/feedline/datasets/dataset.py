@@ -16,14 +16,16 @@ from feedline.core.ragged import row_number
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.arrays import ArrayTable
+from feedline.datasets.concatenation import Concatenation
+from feedline.datasets.decoding import decode, decode_until_error
 from feedline.datasets.display import html_table
 from feedline.datasets.mixture import for_each_source, mixture_in, mixture_of, settled
 from feedline.datasets.packing import Packed
 from feedline.datasets.scanning import column_of, sifted
 from feedline.datasets.sequences import sequences_of
 from feedline.datasets.statistics import statistics_of
-from feedline.datasets.table import Table, decode, decode_until_error
-from feedline.datasets.views import Concatenation, Mapped, Selection
+from feedline.datasets.table import Table
+from feedline.datasets.views import Mapped, Selection
 from feedline.datasets.windows import Windows
 from feedline.fields.base import Fields
 from feedline.transforms.base import Function, Step
@@ -84,9 +86,9 @@ class Dataset:
     def __getitems__(self, rows: Sequence[int]) -> list[Any]:
         """Return several rows, which are read together. PyTorch's `DataLoader` calls this."""
         numbers = np.array([row_number(row, len(self)) for row in rows], np.int64)
-        return (
-            list(map(_only_row, decode(self._settled, _single_rows(numbers)))) if len(rows) else []
-        )
+        if not len(numbers):
+            return []
+        return list(map(_only_row, decode(self._settled, _single_rows(numbers))))
 
     def __iter__(self) -> Iterator[Any]:
         """Yield the rows one by one. A `Loader` is far quicker."""
@@ -147,9 +149,7 @@ class Dataset:
         if mixture_in(table := self._table):
             raise ArgumentError("A mixture's rows change by epoch. Take each source's statistics.")
         quantiles = np.atleast_1d(np.asarray(quantiles)).tolist()
-        if not all(
-            isinstance(quantile, int | float) and 0 <= quantile <= 1 for quantile in quantiles
-        ):
+        if not all(isinstance(q, int | float) and 0 <= q <= 1 for q in quantiles):
             raise ArgumentError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         key = "statistics", str(name), *quantiles
         if key not in table.memo:

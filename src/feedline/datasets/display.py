@@ -45,11 +45,9 @@ def short_text(value: Any, width: int) -> str:
                 return f"[{', '.join(items)}, ... {len(value):,} in all]"
             items.append(short_text(item, max(12, width - 18 * (len(value) > 1) - 2)))
         return f"[{', '.join(items)}]"
-    return (
-        f"{value:.5g}"
-        if isinstance(value, float | np.floating)
-        else clipped(printable(value), width)
-    )
+    if isinstance(value, float | np.floating):
+        return f"{value:.5g}"
+    return clipped(printable(value), width)
 
 
 def clipped(text: str, width: int) -> str:

@@ -12,8 +12,10 @@ from feedline.core.errors import ArgumentError
 from feedline.core.options import whole_number
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
-from feedline.datasets.table import Job, Table, View, digest, need_dict
-from feedline.datasets.views import Concatenation, Mapped, Selection
+from feedline.datasets.concatenation import Concatenation
+from feedline.datasets.decoding import need_dict
+from feedline.datasets.table import Job, Table, View, digest
+from feedline.datasets.views import Mapped, Selection
 from feedline.tfrecord.reader import Reader
 from feedline.transforms.base import Roles, Step
 from feedline.transforms.draws import Draws
@@ -95,9 +97,8 @@ def mixture_of(tables: Sequence[Table], weights: Sequence[float], size: int | No
         own_weights += (
             [weight * w / sum(inner.weights) for w in inner.weights] if inner else [weight]
         )
-    Concatenation(
-        [table for table in tables if not mixture_in(table)] or sources
-    )  # It checks them.
+    plain = [table for table in tables if not mixture_in(table)]
+    Concatenation(plain or sources)  # This refuses tables whose columns differ.
     return Mixture(
         sources, own_weights, None if size is None else whole_number("size", size, least=1)
     )
@@ -132,6 +133,6 @@ def for_each_source(table: Table, view: Callable[[Table], Table]) -> Table:
 
 def _with_steps_of(top: Table, bottom: Table) -> Table:
     """Return `bottom` under the transforms that lie between `top` and its mixture."""
-    return (
-        Mapped(_with_steps_of(top.table, bottom), top.step) if isinstance(top, Mapped) else bottom
-    )
+    if not isinstance(top, Mapped):
+        return bottom
+    return Mapped(_with_steps_of(top.table, bottom), top.step)

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,20 +14,24 @@ from feedline.core.errors import ArgumentError, DataError, RowError, StorageErro
 from feedline.core.options import one_of
 from feedline.core.spans import Spans
 from feedline.core.types import Batch
+from feedline.datasets.concatenation import Concatenation
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.records import RecordTable
 from feedline.datasets.surveying import survey_files
 from feedline.datasets.tfds.info import TfdsInfo, find_info, info_in, read_tfds
 from feedline.datasets.tfds.splits import checked_ranges, select_split
-from feedline.datasets.views import Concatenation, Selection
+from feedline.datasets.views import Selection
 from feedline.fields.base import Field, Records
 from feedline.fields.inference import complete_fields, infer_fields
 from feedline.fields.schema import Schema, flatten
 from feedline.protos.survey import Surveyor
 from feedline.storage.remote import AnyPath, RemotePath
 from feedline.storage.sources import PathLike, Source, as_path, find_files
-from feedline.tfrecord.files import RecordFiles
+from feedline.tfrecord.files import RecordFiles, index_folders
 from feedline.tfrecord.shard import Shard
+
+Preparation: TypeAlias = Callable[[list[Shard], list[AnyPath], bool], None]
+"""Takes the shards, the folders for indexes, and whether fields will be inferred."""
 
 
 def open(
@@ -49,11 +54,26 @@ def open(
         on_error: `"raise"`, or `"skip"` to report damage and go on, up to 10 rows or 1%.
         index: A folder or URL that keeps indexes for other users and machines too.
     """
+    return open_after(None, source, fields, split, on_error, index)
+
+
+def open_after(
+    prepare: Preparation | None,
+    source: Source,
+    fields: Mapping[str, object] | None,
+    split: str | None,
+    on_error: str,
+    index: PathLike | None,
+) -> Dataset:
+    """Do what `open` does, once `prepare` has had its turn at the files."""
     one_of("on_error", on_error, ["raise", "skip"])
     declared = None if fields is None else flatten(fields)
     shared = shared_folder(index)
     info, paths, ranges = find_shards(source, split)
-    files = RecordFiles(Shard.of_all(paths, on_error == "skip"), shared)
+    shards = Shard.of_all(paths, on_error == "skip")
+    if prepare:
+        prepare(shards, index_folders(shared), not info and _needs_inference(declared))
+    files = RecordFiles(shards, shared)
     if info and ranges is not None:
         ranges = checked_ranges(info, files, ranges)
     damage.accept(files.losses, len(files))
@@ -78,18 +98,20 @@ def find_shards(
     """Return any TFDS metadata, the files, and for a split which of their rows."""
     if split is not None:
         return (info := read_tfds(source)), *select_split(info, split)  # type: ignore[arg-type]
-    if isinstance(source, str | os.PathLike | RemotePath) and (
-        found := find_info(as_path(source).absolute())
-    ):
-        return found, *select_split(found, None)
+    if isinstance(source, str | os.PathLike | RemotePath):
+        found = find_info(as_path(source).absolute())
+        if found:
+            return found, *select_split(found, None)
     paths = find_files(source)
     with contextlib.suppress(DataError, StorageError):  # Files that were named need no metadata.
         beside = info_in(paths[0].parent)
-        if beside and {p for split in beside.shards.values() for p in split.paths}.issuperset(
-            paths
-        ):
+        if beside and beside.records_in.keys() >= set(paths):
             return beside, paths, None
     return None, paths, None
+
+
+def _needs_inference(declared: Mapping[str, Field | str] | None) -> bool:
+    return declared is None or any(isinstance(field, str) for field in declared.values())
 
 
 def _fields(
@@ -98,7 +120,7 @@ def _fields(
     def inferred() -> dict[str, Field]:
         return infer_fields(survey_files(files))
 
-    if not info or (declared and not any(isinstance(field, str) for field in declared.values())):
+    if not info or not _needs_inference(declared):
         return complete_fields(declared, inferred)
     features = info.features
 

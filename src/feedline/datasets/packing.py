@@ -15,11 +15,13 @@ from feedline.core.kernel import kernel
 from feedline.core.layout import Layout
 from feedline.core.native import copy_bytes
 from feedline.core.options import whole_number
-from feedline.core.ragged import RaggedArray, as_bytes, filler, offsets_of, runs
+from feedline.core.ragged import RaggedArray, as_bytes, filler
 from feedline.core.request import Request
+from feedline.core.runs import offsets_of, runs
 from feedline.core.types import Array, Batch, Bytes, Flags, Ints
+from feedline.datasets.decoding import decode, need_dict
 from feedline.datasets.scanning import lengths_of
-from feedline.datasets.table import Job, Table, View, decode, digest, need_dict
+from feedline.datasets.table import Job, Table, View, digest
 from feedline.fields.roles import Role
 from feedline.tfrecord.reader import Reader
 
@@ -50,9 +52,8 @@ class Packed(View):
         self._earliest = self._documents  # The first of the documents that each may be packed with.
         if not split:
             self._fit_whole()
-        self._rows = (
-            -(-int(self._places[-1] + self._sizes[-1]) // length) if len(self._sizes) else 0
-        )
+        tokens = int(self._places[-1] + self._sizes[-1]) if len(self._sizes) else 0
+        self._rows = -(-tokens // length)
 
     def __len__(self) -> int:
         return self._rows
@@ -144,14 +145,9 @@ class Packed(View):
                 _copy(*source, pieces, ending, self._length, as_bytes(packed[name]))
             if "_source" in batch:  # That of a row's first document.
                 firsts = pieces[:, 1] == 0
-                packed.setdefault("_source", np.empty(rows, np.int64))[pieces[firsts, 0]] = batch[
-                    "_source"
-                ][members[firsts]]
-        marks = (
-            memory.empty(shape, np.int32),
-            memory.empty(shape, np.int32),
-            memory.empty(shape, bool),
-        )
+                sources = packed.setdefault("_source", np.empty(rows, np.int64))
+                sources[pieces[firsts, 0]] = batch["_source"][members[firsts]]
+        marks = [memory.empty(shape, dtype) for dtype in (np.int32, np.int32, bool)]
         _mark(layout, *marks)
         return packed | dict(zip(["_segment", "_position", "_mask"], marks, strict=True))
 

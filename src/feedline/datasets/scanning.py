@@ -2,9 +2,7 @@
 
 import contextlib
 import io
-import itertools
 from collections.abc import Callable, Collection
-from typing import Any
 
 import numpy as np
 
@@ -15,14 +13,17 @@ from feedline.core.errors import ArgumentError, DataError
 from feedline.core.hashing import keys_of
 from feedline.core.memory import Recycler
 from feedline.core.progress import progress
-from feedline.core.ragged import RaggedArray, offsets_of, take
+from feedline.core.ragged import RaggedArray, take
 from feedline.core.request import Request
-from feedline.core.spans import Spans
+from feedline.core.runs import offsets_of
 from feedline.core.threads import Tick, thread_map, usable_cores
 from feedline.core.types import Array, Batch, Column, Ints
-from feedline.datasets.table import Table, as_one, digest
+from feedline.datasets.column_format import dump_column, load_column
+from feedline.datasets.concatenation import Concatenation, Picked, pick
+from feedline.datasets.decoding import as_one
+from feedline.datasets.table import Table, digest
 from feedline.datasets.timing import timed_columns
-from feedline.datasets.views import Concatenation, Mapped, Picked, Selection, pick
+from feedline.datasets.views import Mapped, Selection
 from feedline.storage import cache
 from feedline.tfrecord.chunk import CHUNK_SIZE
 from feedline.tfrecord.reader import Reader
@@ -57,12 +58,8 @@ def lengths_of(table: Table, name: str) -> Ints:
 
 def _before_padding(table: Table, name: str) -> Table:
     """Return the same rows without the last transforms and functions, if those pad a column."""
-    if isinstance(table, Concatenation):
-        return (
-            Concatenation([Picked(_before_padding(part, name), [name]) for part in table.tables])
-            if table.transforms
-            else table
-        )
+    if isinstance(table, Concatenation) and table.transforms:
+        return Concatenation([Picked(_before_padding(part, name), [name]) for part in table.tables])
     if isinstance(table, Selection):
         return table.over(_before_padding(table.table, name))
     if isinstance(table, Mapped) and len(table):
@@ -127,22 +124,25 @@ def _cached(
         what += ", skipping"
     if what not in table.memo:
         narrow = table.only(names) if names else table
-        if (recipe := narrow.recipe()) is None:
-            table.memo[what] = _scan(narrow.by_steps(), what, reduce, lost)
-        else:
-            key, folders = (
-                digest(narrow.fingerprint(), recipe, what)[:32],
-                [cache.cache_folder("indexes")],
-            )
-            with cache.one_at_a_time(key, "column"):
-                if (stored := cache.load_entry(folders, f"{key}.{_ENTRY}")) is not None:
-                    table.memo[what] = _load(io.BytesIO(stored))
-                else:
-                    table.memo[what] = _scan(narrow.by_steps(), what, reduce, lost)
-                    with contextlib.suppress(NotImplementedError):
-                        _dump(table.memo[what], buffer := io.BytesIO())
-                        cache.save_entry(folders, f"{key}.{_ENTRY}", buffer.getvalue())
+        table.memo[what] = _stored(
+            narrow, what, lambda: _scan(narrow.by_steps(), what, reduce, lost)
+        )
     return table.memo[what]
+
+
+def _stored(table: Table, what: str, compute: Callable[[], Column]) -> Column:
+    """Return a column from the disk cache, if words can say what it is, or else compute it."""
+    if (recipe := table.recipe()) is None:
+        return compute()
+    key, folders = digest(table.fingerprint(), recipe, what)[:32], [cache.cache_folder("indexes")]
+    with cache.one_at_a_time(key, "column"):
+        if (stored := cache.load_entry(folders, f"{key}.{_ENTRY}")) is not None:
+            return load_column(io.BytesIO(stored))
+        column, buffer = compute(), io.BytesIO()
+        with contextlib.suppress(NotImplementedError):
+            dump_column(column, buffer)
+            cache.save_entry(folders, f"{key}.{_ENTRY}", buffer.getvalue())
+        return column
 
 
 def _scan(table: Table, name: str, reduce: Callable[[Batch], Column], lost: int | None) -> Column:
@@ -188,36 +188,3 @@ def _scan(table: Table, name: str, reduce: Callable[[Batch], Column], lost: int 
         parts = [{name: part} for part in thread_map(work, range(len(sizes)), threads, report)]
     column = as_one(parts)[name]
     return column if layout.order is None else take(column, np.argsort(layout.order))
-
-
-def _dump(column: Any, file: io.BytesIO) -> None:
-    """Write a column as `.npy` arrays, each after a letter for its kind."""
-    if isinstance(column, RaggedArray) and column.width is None:
-        file.write(b"R")
-        np.save(file, column.offsets)
-        _dump(column.values, file)
-    elif not isinstance(column, np.ndarray):
-        raise NotImplementedError
-    elif column.dtype.hasobject:
-        file.write(b"B")
-        spans = Spans.of(column.reshape(-1).tolist())
-        np.save(file, spans.sizes.reshape(column.shape))
-        np.save(file, spans.join())
-    else:
-        file.write(b"A")
-        np.save(file, column)
-
-
-def _load(file: io.BytesIO) -> Column:
-    kind, array = file.read(1), np.load(file, allow_pickle=False)
-    if kind == b"R":
-        return RaggedArray(_load(file), array)
-    if kind == b"B":
-        data, ends = (
-            np.load(file, allow_pickle=False).tobytes(),
-            offsets_of(array.reshape(-1)).tolist(),
-        )
-        return np.array([data[a:b] for a, b in itertools.pairwise(ends)], object).reshape(
-            array.shape
-        )
-    return array

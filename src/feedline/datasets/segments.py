@@ -13,7 +13,8 @@ from feedline.core.padding import gathered, padded
 from feedline.core.ragged import pad_runs
 from feedline.core.request import Request, Times
 from feedline.core.types import Array, Batch, Column, Flags, Ints
-from feedline.datasets.table import Job, Table, View, as_one
+from feedline.datasets.decoding import as_one
+from feedline.datasets.table import Job, Table, View
 from feedline.datasets.timing import timed_columns
 from feedline.tfrecord.reader import Reader
 

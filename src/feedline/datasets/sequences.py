@@ -8,11 +8,13 @@ import numpy as np
 from feedline.core.errors import ArgumentError
 from feedline.core.hashing import mix_all
 from feedline.core.layout import Layout
-from feedline.core.ragged import RaggedArray, offsets_of, runs
+from feedline.core.ragged import RaggedArray
 from feedline.core.request import Request, Times
+from feedline.core.runs import offsets_of, runs
 from feedline.core.types import Batch, Ints
+from feedline.datasets.decoding import as_one, need_dict
 from feedline.datasets.scanning import column_of
-from feedline.datasets.table import Job, Table, View, as_one, digest, need_dict
+from feedline.datasets.table import Job, Table, View, digest
 from feedline.datasets.timing import cut_steps
 from feedline.fields.steps import Steps
 from feedline.tfrecord.reader import Reader

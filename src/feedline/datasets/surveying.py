@@ -5,14 +5,12 @@ import numpy as np
 from feedline.core.errors import DataError, RowError, printable
 from feedline.core.memory import Recycler
 from feedline.core.progress import progress
-from feedline.core.spans import Spans
 from feedline.core.threads import Tick, thread_map, usable_cores
 from feedline.datasets.records import describe_record
 from feedline.protos.parser import Key
-from feedline.protos.survey import Survey, Surveyor, malformed_rows, merge_surveys, two_types
+from feedline.protos.survey import Survey, Surveyor, merge_surveys, two_types, well_formed
 from feedline.storage import cache
-from feedline.storage.remote import RemotePath
-from feedline.storage.stores import IN_FLIGHT
+from feedline.storage.sources import map_waiting
 from feedline.tfrecord.chunk import CHUNK_SIZE, check_faults, cut_into_chunks
 from feedline.tfrecord.files import RecordFiles
 
@@ -22,13 +20,9 @@ _ENTRY = "keys1"  # The number is the version of the format.
 def survey_files(files: RecordFiles) -> Survey:
     """Return what keys the records of `files` hold."""
     folders, threads = files.index_folders, usable_cores()
-    waiting = IN_FLIGHT if isinstance(files.shared_index, RemotePath) else 1
     names = [shard.entry_name(_ENTRY) for shard in files.shards]
-    entries = thread_map(
-        lambda name, _: Survey.loads(cache.load_entry(folders, name)),
-        names,
-        waiting,
-        lambda _: None,
+    entries = map_waiting(
+        lambda name: Survey.loads(cache.load_entry(folders, name)), names, folders
     )
     new = [number for number, entry in enumerate(entries) if entry is None]
     recycler = Recycler(2 * threads * CHUNK_SIZE)
@@ -68,15 +62,10 @@ def _survey_shard(files: RecordFiles, number: int, tick: Tick, *, sift: bool = F
     while chunks:
         chunk = chunks.pop()
         try:
-            check_faults(records := _well_formed(chunk.records()) if sift else chunk.records())
+            check_faults(records := well_formed(chunk.records()) if sift else chunk.records())
             surveyor.add(records)
         except RowError as error:
             row = int(files.layout.starts[chunk.blocks[0]]) + error.row
             raise DataError(f"{describe_record(files, row)}: {error.problem}") from None
         tick(chunk.size)
     return surveyor.survey
-
-
-def _well_formed(records: Spans) -> Spans:
-    records = records[records.sizes >= 0]
-    return records[np.delete(np.arange(len(records)), list(malformed_rows(records)))]

@@ -6,10 +6,11 @@ import numpy as np
 
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.padding import gathered
-from feedline.core.ragged import RaggedArray, offsets_of, runs, take
+from feedline.core.ragged import RaggedArray, take
 from feedline.core.request import Times
+from feedline.core.runs import offsets_of, runs
 from feedline.core.types import Batch, Column, Ints
-from feedline.datasets.table import need_dict
+from feedline.datasets.decoding import need_dict
 from feedline.fields.roles import Role
 
 

@@ -7,11 +7,13 @@ import numpy as np
 
 from feedline.core.errors import ArgumentError
 from feedline.core.layout import Layout
-from feedline.core.ragged import RaggedArray, offsets_of, owner_of, take
+from feedline.core.ragged import RaggedArray, take
 from feedline.core.request import Request, Times
+from feedline.core.runs import offsets_of, owner_of
 from feedline.core.types import Batch, Ints
+from feedline.datasets.decoding import change_pieces
 from feedline.datasets.scanning import steps_of
-from feedline.datasets.table import Job, Table, View, change_pieces, digest
+from feedline.datasets.table import Job, Table, View, digest
 from feedline.datasets.timing import timed_columns
 from feedline.tfrecord.reader import Reader
 

@@ -7,7 +7,8 @@ from typing import Protocol, TypeAlias, runtime_checkable
 
 from feedline.core.errors import ArgumentError
 from feedline.core.options import one_of
-from feedline.core.ragged import RaggedArray, as_steps_of_rows
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import as_steps_of_rows
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Column, Flags, Ints
 from feedline.protos.stored import Stored

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.ragged import owner_of
+from feedline.core.runs import owner_of
 from feedline.core.types import Array
 from feedline.fields.base import Columns, KeySpec
 from feedline.protos.stored import Stored

@@ -172,10 +172,8 @@ class Image:
         if channels is None:
             declared = sizes[2] if len(sizes) == 3 else None
             channels = declared if declared in (1, 2, 3, 4) else 1 if self._mask else 3
-        pixels, flat = (
-            self._headers(one_value(parsed, self._data), key),
-            len(sizes) == 2 and channels == 1,
-        )
+        pixels = self._headers(one_value(parsed, self._data), key)
+        flat = len(sizes) == 2 and channels == 1
         return Pictures.stored(
             pixels, key, size=self._size, channels=channels, flat=flat, mask=self._mask
         )
@@ -204,10 +202,8 @@ class Image:
                 f"key {self.format_key!r} must hold one format or be absent. Check format_key.",
             )
         if stored.most == 1:
-            raw[slice(None) if stored.least == 1 else stored.counts > 0] = stored.values.among(
-                _RAW_NAMES
-            )
-        return raw if raw.tobytes().count(1) else None
+            raw[stored.counts > 0] = stored.values.among(_RAW_NAMES)
+        return raw if raw.any() else None
 
     def _check_shape(self, pictures: Pictures, shape: Shape, parsed: Columns, key: str) -> None:
         wanted = shape.per_row(parsed) if shape.needs() else np.array([shape.sizes], np.int64)
@@ -260,11 +256,9 @@ def _raw_pixels(
             "the shape.",
         )
     table = np.zeros(len(spans), PICTURE)
-    (table["address"], table["size"]), table["type"], table["channels"] = (
-        spans.table.T,
-        type_of(dtype),
-        1,
-    )
+    table["address"], table["size"] = spans.table.T
+    table["type"] = type_of(dtype)
+    table["channels"] = 1
     for name, sizes in zip(["height", "width", "channels"], shapes.T, strict=False):
         table[name] = sizes
     return Pixels(table, spans.owner), shapes.shape[1] == 2

@@ -9,7 +9,8 @@ import numpy as np
 from feedline.core.deferred import Deferred, resolved
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.options import call_text, one_of
-from feedline.core.ragged import RaggedArray, as_steps_of_rows, offsets_of, owners_of, runs
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import as_steps_of_rows, offsets_of, owners_of, runs
 from feedline.core.types import Column, Ints
 from feedline.fields.base import Columns, Field, KeySpec, check_field
 from feedline.fields.roles import Role, parts_of
@@ -87,11 +88,9 @@ class Steps:
         if not listed:
             return _in_turn(stored, spec, parsed.key(spec))
         plain = forms[0][1]
-        if plain.most >= 0 and len(
-            rows := np.flatnonzero((plain.counts >= 0) & (stored.counts < 0))
-        ):
+        if plain.most >= 0 and (odd := (plain.counts >= 0) & (stored.counts < 0)).any():
             raise RowError(
-                rows[0],
+                odd.argmax(),
                 f"key {parsed.key(spec)!r} is a plain key here, but a feature list in other "
                 "records. Open the two kinds of file apart, and concat them.",
             )
@@ -105,18 +104,16 @@ class Steps:
             return lists
         rows = owners_of(offsets := offsets_of(lengths))
         in_turn = (plain.counts == lengths * (spec.count or -1))[rows]
-        starts = plain.offsets()[rows] + in_turn * (np.arange(len(rows)) - offsets[rows]) * (
-            spec.count or 0
-        )
+        steps = np.arange(len(rows)) - offsets[rows]
+        starts = plain.offsets()[rows] + in_turn * steps * (spec.count or 0)
         counts = np.where(in_turn, spec.count or 0, plain.counts[rows])
         values = None if plain.values is None else plain.values[runs(starts, counts.clip(0))]
         return Stored.of(Stored.of(values, counts), lengths)
 
     def _lengths(self, parsed: Columns, timed: dict[KeySpec, Stored]) -> Ints:
         """Return the steps in each row, on which the keys that it has must agree."""
-        lengths: Ints = np.max([stored.counts for stored in timed.values()], axis=0).astype(
-            np.int64
-        )
+        counts = [stored.counts for stored in timed.values()]
+        lengths: Ints = np.max(counts, axis=0).astype(np.int64)
         if min(stored.least for stored in timed.values()) < 0:
             if self.required and lengths.min() < 0:
                 key = parsed.key(next(iter(timed)))

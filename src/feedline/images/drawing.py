@@ -80,10 +80,8 @@ def draw(
         store64(scratch, _PART, 0)
     else:
         known = array_at(base + _PART, 5, np.int64)
-        if (
-            not _as_before(array_at(axes.ctypes.data, _AXES, np.uint8), scratch)
-            or known[0] != shrink
-        ):
+        same = _as_before(array_at(axes.ctypes.data, _AXES, np.uint8), scratch)
+        if not same or known[0] != shrink:
             known[0] = shrink
             known[1], known[2] = find_taps(y, mode, nearest, shrink, down[0], down[1])
             known[3], known[4] = find_taps(x, mode, nearest, shrink, across[0], across[1])
@@ -140,11 +138,8 @@ def _decode_whole(
     if picture["format"] == PNG:
         return decode_png(codecs, inflater, picture, bottom, mask, scratch)
     if picture["format"] == WEBP:
-        decode = (
-            codecs["WebPDecodeRGBInto"]
-            if picture["channels"] == 3
-            else codecs["WebPDecodeRGBAInto"]
-        )
+        opaque = picture["channels"] == 3
+        decode = codecs["WebPDecodeRGBInto"] if opaque else codecs["WebPDecodeRGBAInto"]
         out, size = scratch.ctypes.data, stride * picture["height"]
         return call(decode, picture["address"], picture["size"], out, size, stride, 0), stride
     return picture["address"], stride

@@ -74,9 +74,8 @@ def forget_tables(lasting: int) -> None:
 def take_over(decompressor: Bytes, lasting: int, scratch: Bytes) -> bool:
     """Replace the entropy decoder of a JPEG that was just started, if it has one plain scan."""
     count = load32(decompressor, _IN_SCAN)
-    if load64(decompressor, _PROGRESSIVE_AND_ARITHMETIC) or count != load32(
-        decompressor, _COMPONENTS
-    ):
+    one_scan = count == load32(decompressor, _COMPONENTS)
+    if not one_scan or load64(decompressor, _PROGRESSIVE_AND_ARITHMETIC):
         return False
     state, tables = array_at(lasting, 1, _STATE)[0], array_at(lasting + _TABLES_START, 8, TABLE)
     for c in range(count):

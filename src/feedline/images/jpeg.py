@@ -92,9 +92,9 @@ def _read_part(
     state, (top, left, bottom, right) = i64(scratch.ctypes.data), part
     store32(scratch, _CROP, max(0, left - _MARGIN))
     store32(scratch, _CROP + 4, min(width, right + _MARGIN) - max(0, left - _MARGIN))
-    if guarded(codecs["jpeg_crop_scanline"], state, state + _CROP, state + _CROP + 4) == FAILED or (
-        top > 0 and guarded(codecs["jpeg_skip_scanlines"], state, top, 0) != top
-    ):
+    if guarded(codecs["jpeg_crop_scanline"], state, state + _CROP, state + _CROP + 4) == FAILED:
+        return 0, 0
+    if top > 0 and guarded(codecs["jpeg_skip_scanlines"], state, top, 0) != top:
         return 0, 0
     # The library has widened the crop to the left, to the edge of a block.
     stride, done = _stride(load32(scratch, _CROP + 4), channels), 0

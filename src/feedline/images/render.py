@@ -134,10 +134,8 @@ def _tested_codecs() -> Array:
         picture = np.arange(24 * 40 * 3).astype(np.uint8).reshape(24, 40, 3)
         encoders = imagecodecs.jpeg8_encode, imagecodecs.png_encode, imagecodecs.webp_encode
         encoded = Spans.of([bytes(encode(picture)) for encode in encoders])
-        pixels, geometry = (
-            read_headers(encoded, indices=False, narrow=False),
-            whole(np.array([[24, 40]] * 3)),
-        )
+        pixels = read_headers(encoded, indices=False, narrow=False)
+        geometry = whole(np.array([[24, 40]] * 3))
         try:
             ours, theirs = (
                 Render()._draw(pixels, geometry, Pixels.allocate(pixels.table), functions).owner

@@ -66,14 +66,8 @@ def resample(
             if stored != channels:
                 _mix_channels(line, stored, mixed, channels, columns, type_)
                 line = mixed
-            _across(
-                line,
-                left,
-                channels,
-                across,
-                kind,
-                array_at(ring + (row & slots) * pitch, step, np.float32),
-            )
+            slot = array_at(ring + (row & slots) * pitch, step, np.float32)
+            _across(line, left, channels, across, kind, slot)
         done, out = max(done, last), target["address"] + y * row_size
         if out_type == FLOAT32:  # The last step writes straight into the target.
             spread = array_at(out, 3 * count, np.float32)
@@ -88,10 +82,8 @@ def resample(
             for i in range(count):
                 blended[i] = upper[i] * weight
             for t in range(1, last - first + 1):
-                lower, weight = (
-                    array_at(ring + (first + t & slots) * pitch, step, np.float32),
-                    weights[y * most + t],
-                )
+                lower = array_at(ring + (first + t & slots) * pitch, step, np.float32)
+                weight = weights[y * most + t]
                 for i in range(count):
                     blended[i] += lower[i] * weight
         if channels != wanted:

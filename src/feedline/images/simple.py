@@ -37,11 +37,9 @@ def _decode_all(table: Array, buffer: Bytes, strings: Array, decoded: Array) -> 
         pixels = i64(picture["height"]) * picture["width"]
         if picture["channels"] != 3 or 4 * pixels + picture["size"] + 2 * SLACK > len(out):
             return row
-        if not (
-            _bmp(data, picture, out)
-            if picture["format"] == BMP
-            else picture["format"] == GIF and _gif(data, picture, strings, out)
-        ):
+        done = picture["format"] == BMP and _bmp(data, picture, out)
+        done |= picture["format"] == GIF and _gif(data, picture, strings, out)
+        if not done:
             return row
         decoded[row] = picture
         made = decoded[row]

@@ -1,7 +1,6 @@
 """The description of a source, from a sample of its records or from them all."""
 
 import collections
-import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from feedline.fields.steps import Steps
 from feedline.inspection.keys import KeyFacts, Values, values_in
 from feedline.inspection.sources import Found, are_examples
 from feedline.protos.parser import Key
-from feedline.protos.survey import Survey, Surveyor, malformed_rows, merge_surveys
+from feedline.protos.survey import Survey, Surveyor, merge_surveys, well_formed
 from feedline.protos.wire import BYTES, FLOATS, KIND_NAMES
 from feedline.tfrecord.framing import FRAME
 from feedline.tfrecord.shard import Shard
@@ -74,8 +73,7 @@ class Description:
             self.records if self.complete else round(self.records * size / max(1, self._stored))
         )
         if info and not self.complete:
-            listed = (zip(s.paths, s.lengths, strict=True) for s in info.shards.values())
-            records = sum(map(dict(itertools.chain(*listed)).__getitem__, self._found.paths))
+            records = sum(info.records_in[path] for path in self._found.paths)
         kind = "SequenceExample" if any(key.listed for key in self._keys) else "Example"
         return {
             "files": len(self._shards),
@@ -99,18 +97,15 @@ class Description:
         while batch := _next_batch(stream):
             records = Spans.of(batch)
             self.records, self._size = self.records + len(batch), self._size + records.total
-            self._sizes = [
-                min([*self._sizes, int(records.sizes.min())]),
-                max([*self._sizes, int(records.sizes.max())]),
-            ]
+            sizes = [*self._sizes, int(records.sizes.min()), int(records.sizes.max())]
+            self._sizes = [min(sizes), max(sizes)]
             if examples := are_examples(batch) if examples is None else examples:
-                records = records[np.delete(np.arange(len(batch)), list(malformed_rows(records)))]
+                records = well_formed(records)
                 self._add(records, str(shard.path))
             self._unparsed += len(batch) - len(records) * bool(examples)
             size += records.total + FRAME * len(batch)
-            if (budget := budget - records.total - _RECORD_COST * len(batch)) < 0 and next(
-                stream, None
-            ) is not None:
+            budget -= records.total + _RECORD_COST * len(batch)
+            if budget < 0 and next(stream, None) is not None:
                 sample = b"".join(batch)[:MIB] or b" "
                 ratio = len(zlib.compress(sample)) / len(sample) if shard.compression else 1
                 self.complete, self._stored = False, self._stored + min(shard.size, size * ratio)

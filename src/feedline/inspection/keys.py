@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import RowError
-from feedline.core.ragged import offsets_of
+from feedline.core.runs import offsets_of
 from feedline.core.spans import Spans
 from feedline.core.types import Ints
 from feedline.datasets.display import picture_text
@@ -80,6 +80,7 @@ class KeyFacts:
 
     def to_dict(self) -> dict[str, Any]:
         kind = " or ".join(KIND_NAMES[kind] for kind in self.kinds) or "empty"
+        example = [value[:80] if isinstance(value, bytes) else value for value in self.example]
         return {
             "key": self.key.name,
             "feature_list": self.key.listed,
@@ -88,9 +89,7 @@ class KeyFacts:
             "lengths": self.lengths,
             "sizes" if kind == "bytes" else "range": self.extremes,
             "picture": picture_text(self.example[0]) if self.pictures else None,
-            "example": []
-            if self.pictures
-            else [v[:80] if isinstance(v, bytes) else v for v in self.example],
+            "example": [] if self.pictures else example,
         }
 
 

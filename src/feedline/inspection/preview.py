@@ -118,13 +118,10 @@ def _tile(pixels: Array, marks: list[tuple[str, Any]], caption: str) -> "Image":
         colours = (colours - colours.min()) * 255 / (np.ptp(colours) or 1)
     for mask in (np.asarray(mask) for kind, mask in marks if kind == "mask"):
         mask = mask[..., 0] if mask.shape[-1] == 1 else mask
-        if mask.ndim == 3:  # It is one-hot, or has a layer for each object.
-            layers = mask.shape[:2] != colours.shape[:2]
-            mask = (
-                (mask.astype(bool).T * np.arange(1, len(mask) + 1)).max(-1, initial=0).T
-                if layers
-                else mask.argmax(-1)
-            )
+        if mask.ndim == 3 and mask.shape[:2] == colours.shape[:2]:  # It is one-hot.
+            mask = mask.argmax(-1)
+        elif mask.ndim == 3:  # It has a layer for each object.
+            mask = (mask.astype(bool).T * np.arange(1, len(mask) + 1)).max(-1, initial=0).T
         if mask.shape == colours.shape[:2]:
             colours = np.where(
                 mask[..., None] > 0, (colours + _PALETTE[mask.astype(int) % 256]) / 2, colours

@@ -11,7 +11,7 @@ from feedline.core.damage import Loss
 from feedline.core.errors import DataError, Error, RowError
 from feedline.core.memory import Recycler
 from feedline.core.progress import progress
-from feedline.core.ragged import owner_of
+from feedline.core.runs import owner_of
 from feedline.core.spans import Spans
 from feedline.core.threads import Tick, thread_map, usable_cores
 from feedline.core.types import Array, Ints
@@ -29,6 +29,7 @@ from feedline.tfrecord.chunk import CHUNK_SIZE, Chunk, cut_into_chunks
 from feedline.tfrecord.files import RecordFiles
 from feedline.tfrecord.shard import Shard
 
+# Stricter than the signatures of `images/headers.py`, so that no text is taken for a picture.
 _PICTURE = re.compile(
     rb"\xff\xd8\xff.[\0-\x7f]|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0.[\0-\4]\0\0", re.DOTALL
 )
@@ -68,33 +69,13 @@ def verify(
         number, chunk = part[0], Chunk(files, part[1])
         with recycler.serving():
             problems = _problems(chunk.records(), messages or pictures, pictures)
-        shard, whole = (
-            files.shards[number],
-            files.layout.sizes[slice(*files.layout.shards[number : number + 2])].sum(),
-        )
-        tick(int(shard.size * chunk.size / whole))
-        first, faults = files.shard_of(int(files.layout.starts[chunk.blocks[0]]))[1], []
-        gaps = (
-            [
-                loss.offset
-                for loss in files.losses
-                if loss.file == str(shard.path) and loss.offset is not None
-            ]
-            if problems
-            else []
-        )
-        for (row, problem), offset in zip(
-            problems.items(), chunk.offsets(np.array(list(problems), int)).tolist(), strict=True
-        ):
-            record = first + row + int(np.searchsorted(gaps, offset))
-            message = f"{framing.place(shard.path, record, offset)}: {problem}"
-            faults.append(Loss(message, 1, str(shard.path), record, offset))
-        return faults
+        first, last = files.layout.shards[number : number + 2]
+        tick(int(files.shards[number].size * chunk.size / files.layout.sizes[first:last].sum()))
+        return _faults(chunk, problems) if problems else []
 
     with progress("Verifying", verdict.size) as report:
-        for start in range(
-            0, len(shards), 2 * threads
-        ):  # The cache must hold their inflated copies.
+        # A few files at a time, since the cache must hold their inflated copies.
+        for start in range(0, len(shards), 2 * threads):
             files = RecordFiles(shards[start : start + 2 * threads], label="")
             try:
                 if info:
@@ -112,6 +93,19 @@ def verify(
             verdict.records += len(files)
     verdict.faults.sort(key=lambda fault: (fault.file, fault.offset or 0))
     return verdict
+
+
+def _faults(chunk: Chunk, problems: dict[int, str]) -> list[Loss]:
+    """Return the problems of some records of a chunk, each with its place in their file."""
+    shard, first = chunk.files.shard_of(int(chunk.files.layout.starts[chunk.blocks[0]]))
+    file, offsets = str(shard.path), chunk.offsets(np.array(list(problems))).tolist()
+    gaps = [gap.offset for gap in chunk.files.losses if gap.file == file and gap.offset is not None]
+    faults = []
+    for (row, problem), offset in zip(problems.items(), offsets, strict=True):
+        record = first + row + int(np.searchsorted(gaps, offset))
+        message = f"{framing.place(shard.path, record, offset)}: {problem}"
+        faults.append(Loss(message, 1, file, record, offset))
+    return faults
 
 
 def _problems(records: Spans, messages: bool, pictures: bool) -> dict[int, str]:

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.core.errors import ArgumentError
-from feedline.core.ragged import RaggedArray, offsets_of
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import offsets_of
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Batch, Column
-from feedline.datasets.table import need_dict
+from feedline.datasets.decoding import need_dict
 
 
 def to_arrow(batch: Batch, tensors: Callable[[Any], Any] | None = None) -> Any:
@@ -77,10 +78,8 @@ def _column(name: str, array: Any) -> Column:
         return array.to_pylist() if array.null_count else array.to_numpy(zero_copy_only=False)
     if pa.types.is_map(array.type) or (items := array.flatten()).null_count:
         raise ArgumentError(f"{name!r} has a map or a null inside a list. Fill or remove it.")
-    values, offsets = (
-        _column(name, items),
-        offsets_of(pc.list_value_length(array).fill_null(0).to_numpy()),
-    )
+    values = _column(name, items)
+    offsets = offsets_of(pc.list_value_length(array).fill_null(0).to_numpy())
     if isinstance(values, RaggedArray):
         if len(np.unique(values.lengths)) > 1:
             raise ArgumentError(

@@ -37,6 +37,13 @@ class Adapter:
         self.loader.load_state_dict(state)
 
 
+def ends_short(loader: Loader) -> bool:
+    """Return whether the last step of a pass has fewer rows than the others."""
+    if loader.last != "short" or loader.segmented or not loader.epochs:
+        return False
+    return len(loader.dataset) * loader.epochs % (loader.batch_size * loader.shard[1]) != 0
+
+
 def map_numbers(convert: Callable[[Array], Any], item: Batch) -> Batch:
     """Return a batch with each array of numbers converted. Bytes and text stay as they are."""
     if isinstance(item, np.ndarray):

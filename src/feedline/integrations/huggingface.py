@@ -7,6 +7,7 @@ from typing import Any
 from feedline.core.errors import ArgumentError
 from feedline.core.extras import require
 from feedline.core.types import Batch
+from feedline.integrations.base import ends_short
 from feedline.loader.loader import Loader
 
 require("The Trainer", "torch", "transformers", "accelerate")
@@ -51,12 +52,7 @@ class _Batches(TorchBatches):
     def __init__(self, loader: Loader, trainer: Trainer, evaluating: bool) -> None:
         super().__init__(loader, trainer.args.device)
         self._trainer, self._evaluating, self.skipped = trainer, evaluating, 0
-        if (
-            evaluating
-            and loader.last == "short"
-            and len(self.dataset) % (self.batch_size * loader.shard[1])
-            and loader.shard[1] > 1
-        ):
+        if evaluating and loader.shard[1] > 1 and ends_short(loader):
             raise ArgumentError('The Trainer gathers equal batches. Evaluate with last="pad".')
         trainer._set_signature_columns_if_needed()
         self._wanted = {

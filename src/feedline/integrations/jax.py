@@ -10,7 +10,7 @@ from feedline.core.errors import ArgumentError, DataError
 from feedline.core.ragged import RaggedArray
 from feedline.core.sparse import SparseArray
 from feedline.core.types import Array, Batch
-from feedline.integrations.base import Adapter, map_numbers
+from feedline.integrations.base import Adapter, ends_short, map_numbers
 from feedline.loader.loader import Loader
 
 jax.tree_util.register_dataclass(RaggedArray, ["values", "offsets"], ["width"])
@@ -37,7 +37,7 @@ class JaxBatches(Adapter):
         if across:
             self._check_rank(target)
 
-        placer = self._placers.setdefault(target, _Placer(target))
+        placer = self._placers[target] = self._placers.get(target) or _Placer(target)
 
         def put(batch: Batch) -> Batch:
             if spread:
@@ -47,11 +47,7 @@ class JaxBatches(Adapter):
             arrays = arrays if wide else [_narrowed(array, batch) for array in arrays]
             try:
                 with jax.enable_x64(wide):
-                    placed = iter(
-                        [jax.make_array_from_process_local_data(target, a) for a in arrays]
-                        if across
-                        else placer(arrays)
-                    )
+                    placed = iter(_global_arrays(arrays, target) if across else placer(arrays))
             except ValueError as error:
                 raise ArgumentError(
                     f"A batch does not fit the sharding ({error}). Make batch_size a multiple of "
@@ -75,10 +71,8 @@ class JaxBatches(Adapter):
                 f"Under this sharding, this process holds part {mine[0]} of {mine[1]} of the rows, "
                 f"but the loader has shard={self.loader.shard}. Pass shard={mine}."
             )
-        if self.loader.last == "short" and self.loader.epochs:
-            rows = len(self.loader.dataset) * self.loader.epochs
-            if rows % (self.loader.batch_size * mine[1]) and not self.loader.segmented:
-                raise ArgumentError('Processes must give equal batches. Use last="pad" or "drop".')
+        if ends_short(self.loader):
+            raise ArgumentError('Processes must give equal batches. Use last="pad" or "drop".')
 
 
 class _Placer:
@@ -102,6 +96,10 @@ class _Placer:
         elif shapes == self._shapes and sum(array.nbytes for array in arrays) < _SMALL:
             return self._compiled(*arrays)
         return jax.device_put(arrays, self._target)
+
+
+def _global_arrays(arrays: list[Array], sharding: Any) -> list[Any]:
+    return [jax.make_array_from_process_local_data(sharding, array) for array in arrays]
 
 
 def _narrowed(array: Array, batch: Batch) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Array, Batch
-from feedline.datasets.views import pick
+from feedline.datasets.concatenation import pick
 from feedline.integrations.base import Adapter
 from feedline.loader.loader import Loader
 

@@ -23,9 +23,8 @@ from pyarrow import parquet  # noqa: E402
 
 from feedline.integrations.arrow import from_arrow, to_arrow  # noqa: E402
 
-_KEYS = (
-    b"feedline.keys1"  # Of SequenceExamples: each column's key, and whether it is a feature list.
-)
+# Of SequenceExamples: each column's key, and whether it is a feature list.
+_KEYS = b"feedline.keys1"
 _BATCH_SIZE = 16 * MIB
 
 
@@ -56,9 +55,8 @@ def copy_parquet(paths: Sequence[AnyPath], writer: Writer) -> int:
                 about = file.metadata
                 size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
                 keys = json.loads((file.schema_arrow.metadata or {}).get(_KEYS, "null"))
-                for batch in file.iter_batches(
-                    max(1, min(16384, _BATCH_SIZE * about.num_rows // (size + 1)))
-                ):
+                rows = max(1, min(16384, _BATCH_SIZE * about.num_rows // (size + 1)))
+                for batch in file.iter_batches(rows):
                     _write(batch, keys, writer)
                 count += about.num_rows
         except ArgumentError as error:

@@ -20,14 +20,13 @@ from feedline.datasets.surveying import survey_files
 from feedline.loader.loader import Loader
 from feedline.storage import cache
 from feedline.storage.remote import AnyPath
-from feedline.storage.sources import PathLike, Source, as_path
+from feedline.storage.sources import PathLike, Source, as_path, map_waiting
 from feedline.tfrecord.files import RecordFiles
 from feedline.tfrecord.shard import Shard
 from feedline.writing.writer import Writer
 
 require("Ray Data", "ray[data]", "pyarrow")
 
-import pyarrow as pa  # noqa: E402
 import ray  # noqa: E402
 from ray.data.block import BlockAccessor, BlockMetadata  # noqa: E402
 from ray.data.extensions import ArrowTensorArray  # noqa: E402
@@ -48,17 +47,16 @@ def open(
     index: PathLike | None = None,
 ) -> Dataset:
     """Return `feedline.open` of the same arguments, with a Ray task to index each new file."""
-    info, paths, _ = opening.find_shards(source, split)
-    shared = opening.shared_folder(index)
-    folders = [*filter(None, [shared]), cache.cache_folder("indexes")]
-    infer = not info and (fields is None or any(isinstance(f, str) for f in fields.values()))
-    shards = Shard.of_all(paths, on_error == "skip")
-    new = [shard for shard in shards if shard.stored_index(folders) is None]
+    return opening.open_after(_index_in_tasks, source, fields, split, on_error, index)
+
+
+def _index_in_tasks(shards: list[Shard], folders: list[AnyPath], infer: bool) -> None:
+    stored = map_waiting(lambda shard: shard.stored_index(folders), shards, folders)
+    new = [shard for shard, index in zip(shards, stored, strict=True) if index is None]
     task = ray.remote(_entries)
     for entries in ray.get([task.remote(shard, infer) for shard in new]):
         for name, content in entries.items():
             cache.save_entry(folders, name, content)
-    return opening.open(source, fields, split=split, on_error=on_error, index=index)
 
 
 def _entries(shard: Shard, infer: bool) -> dict[str, bytes]:
@@ -147,11 +145,7 @@ class Datasink(ray.data.Datasink):  # type: ignore[misc]
         path = self._stem.with_name(f"{self._stem.name}-{ctx.task_idx:06d}")
         with Writer(path, compression=self._compression) as writer:
             for block in blocks:
-                table = (
-                    block
-                    if isinstance(block, pa.Table)
-                    else BlockAccessor.for_block(block).to_arrow()
-                )
+                table = BlockAccessor.for_block(block).to_arrow()
                 if table.num_rows:
                     writer.write_batch(from_arrow(table))
 

@@ -13,7 +13,7 @@ from feedline.core.options import byte_size, one_of, whole_number
 from feedline.core.request import Request
 from feedline.core.types import Batch
 from feedline.datasets.dataset import Dataset, table_of
-from feedline.datasets.table import decode
+from feedline.datasets.decoding import decode
 from feedline.loader import sharding
 from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget

@@ -18,7 +18,8 @@ from feedline.core.memory import Recycler, release_now_and_then
 from feedline.core.request import Request
 from feedline.core.threads import submit
 from feedline.core.types import Batch
-from feedline.datasets.table import Job, Table, decode, decode_until_error
+from feedline.datasets.decoding import decode, decode_until_error
+from feedline.datasets.table import Job, Table
 from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget
 from feedline.loader.skipping import mended

@@ -104,11 +104,9 @@ class Planner:
                 "The state is of a longer pass, whose buckets were cut elsewhere. Resume with the "
                 "same epochs."
             )
-        self.group, self.unit, self.shuffle_unit = (
-            state.shuffle_group,
-            state.unit,
-            state.shuffle_unit,
-        )
+        self.group = state.shuffle_group
+        self.unit = state.unit
+        self.shuffle_unit = state.shuffle_unit
 
     def check_cache(self, plan: Plan) -> None:
         """Raise if a shuffle of compressed files would need more than the disk cache holds."""

@@ -9,7 +9,8 @@ from feedline.core import damage
 from feedline.core.errors import DataError
 from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
-from feedline.datasets.table import Table, decode
+from feedline.datasets.decoding import decode
+from feedline.datasets.table import Table
 from feedline.tfrecord.reader import Reader
 
 _STAND_INS = 64  # Rows that are tried, all over the table, when a whole batch is damaged.

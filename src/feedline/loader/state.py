@@ -57,10 +57,8 @@ class State:
             raise _damaged("epoch")
         if state.position < 0:
             raise _damaged("position")
-        for name in "shuffle_group", "unit", "shuffle_unit":
-            if getattr(state, name) is not None and not 0 < getattr(state, name) < (
-                1 << 40 if name == "unit" else 1 << 62
-            ):
+        for name, bits in ("shuffle_group", 62), ("unit", 40), ("shuffle_unit", 62):
+            if saved[name] is not None and not 0 < saved[name] < 1 << bits:
                 raise _damaged(name)
         return state
 

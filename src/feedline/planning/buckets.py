@@ -55,7 +55,6 @@ class BucketOrder(Order):
         by_length = head + np.argsort(
             self._lengths[rows[middle] % len(self._lengths)], kind="stable"
         )
-        order[middle] = by_length.reshape(units, unit)[
-            permutation(units, derive(self.key, epoch, -1, number))
-        ].reshape(-1)
+        shuffled = permutation(units, derive(self.key, epoch, -1, number))
+        order[middle] = by_length.reshape(units, unit)[shuffled].reshape(-1)
         return ListedPool(start, rows[order], depths=depths[order])

@@ -4,7 +4,7 @@ import numpy as np
 
 from feedline.core.hashing import mix
 from feedline.core.kernel import brief_kernel, kernel
-from feedline.core.ragged import offsets_of
+from feedline.core.runs import offsets_of
 from feedline.core.types import Ints, i64
 
 _CHOICES = 8

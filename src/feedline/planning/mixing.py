@@ -7,7 +7,7 @@ import numpy as np
 from feedline.core.blend import Blend
 from feedline.core.hashing import derive
 from feedline.core.layout import Layout
-from feedline.core.ragged import offsets_of
+from feedline.core.runs import offsets_of
 from feedline.planning.order import BlockOrder, Order, Shuffle
 from feedline.planning.pool import ListedPool, Pool
 

@@ -11,7 +11,7 @@ from feedline.core.hashing import derive, mix, permutation, shuffle
 from feedline.core.kernel import kernel
 from feedline.core.layout import Layout
 from feedline.core.options import MIB
-from feedline.core.ragged import offsets_of, owner_of, runs
+from feedline.core.runs import offsets_of, owner_of, runs
 from feedline.core.types import Array, Ints
 from feedline.planning.pool import Pool, even_stride
 

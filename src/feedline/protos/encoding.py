@@ -25,10 +25,7 @@ SOURCE = np.dtype(
         ("kind", "i8"),  # 0 writes a Feature with no list.
         ("name", "i8"),  # The key's address,
         ("name_size", "i8"),  # and its size.
-        (
-            "values",
-            "i8",
-        ),  # The address of int64s, float32s, or each bytes value's address and size.
+        ("values", "i8"),  # The address of int64s, float32s, or addresses and sizes of bytes.
         ("count", "i8"),  # The values in each row, unless there are `ranges`:
         ("ranges", "i8"),  # the address of each row's first value and count, which is -1 if absent.
     ]

@@ -200,10 +200,8 @@ def _decode_steps(data: Bytes, place: int, column: Struct) -> int:
             step, total = step + 1, total + max(count, 0)
             least, most = min(least, count), max(most, count)
             if count > 0 and kind >= FLOATS:
-                out, left = (
-                    values + total * width_of(kind),
-                    min((room - total) // count, len(counts) - step),
-                )
+                out = values + total * width_of(kind)
+                left = min((room - total) // count, len(counts) - step)
                 alike, position = read_alike(data, position, end, kind, count, out, left)
                 for i in range(step, step + alike):
                     counts[np.uint64(i)] = count

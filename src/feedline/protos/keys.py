@@ -32,9 +32,8 @@ def find_column(table: Array, data: Bytes, start: int, size: int, listed: int) -
     while True:
         slot = table[np.uint64(place & (len(table) - 1))]
         same = slot["first"] == first and slot["last"] == last and slot["form"] == 2 * size + listed
-        if (same and (size <= 16 or _equal(slot["address"], data, start, size))) or slot[
-            "column"
-        ] < 0:
+        same = same and (size <= 16 or _equal(slot["address"], data, start, size))
+        if same or slot["column"] < 0:
             return i64(slot["column"])
         place += 1
 

@@ -102,11 +102,9 @@ class Parser:
         places = np.zeros((len(columns) + 3, TILE), np.int64)
         fault, row, k = parse_records(records.table, self._table, columns, counts, places, others)
         if fault == WRONG_KIND:
-            key, found, wanted = (
-                self.keys[k],
-                int(columns[k]["found_kind"]),
-                int(columns[k]["kind"]),
-            )
+            key = self.keys[k]
+            found = int(columns[k]["found_kind"])
+            wanted = int(columns[k]["kind"])
             error = WrongKindError(
                 row,
                 f"key {key.name!r} holds {KIND_NAMES[found]} values, but its field reads "

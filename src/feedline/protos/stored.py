@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core.kernel import brief_kernel
-from feedline.core.ragged import runs
+from feedline.core.runs import runs
 from feedline.core.types import Array, Ints
 from feedline.protos.example import ABSENT
 

@@ -44,9 +44,8 @@ class Survey:
         """Return the survey that `dumps` gave, or None if `stored` is something else."""
         try:
             records, rows = json.loads(stored or b"")
-            if type(records) is int and all(
-                list(map(type, row)) == [str, bool, int, int, int] for row in rows
-            ):
+            typed = all(list(map(type, row)) == [str, bool, int, int, int] for row in rows)
+            if typed and type(records) is int:
                 return cls(records, {Key(*row[:2]): Summary(*row[2:]) for row in rows})
         except (ValueError, TypeError):
             pass
@@ -88,6 +87,12 @@ def malformed_rows(records: Spans) -> dict[int, str]:
             done += error.row + 1
         else:
             return found
+
+
+def well_formed(records: Spans) -> Spans:
+    """Return the records that have no fault for a size, and are not among the `malformed_rows`."""
+    records = records[records.sizes >= 0]
+    return records[np.delete(np.arange(len(records)), list(malformed_rows(records)))]
 
 
 class Surveyor:

@@ -104,10 +104,8 @@ def _spread(_: Any, data: Any, start: Any, values: Any, to: Any, marks: Any, fir
 
         lanes, eight = range(_WINDOW), ir.ArrayType(_VECTOR, 4)
         window = word_pointer(context, builder, signature, arguments, _VECTOR)
-        window, out = (
-            builder.load(window, align=1),
-            word_pointer(context, builder, signature, arguments, eight, 2),
-        )
+        window = builder.load(window, align=1)
+        out = word_pointer(context, builder, signature, arguments, eight, 2)
         marks = builder.bitcast(arguments[4], ir.VectorType(ir.IntType(1), _WINDOW))
         compress = "llvm.x86.avx512.mask.compress.v64i8"
         starts = call_llvm(builder, compress, _VECTOR, _VECTOR(list(lanes)), window, marks)

@@ -113,9 +113,8 @@ class CarriedState:
         value, found = saved.value, np.arange(len(fresh))
         if len(saved.sequences) != len(fresh) or (saved.sequences != sequences)[~fresh].any():
             order = np.argsort(saved.sequences)  # Rows have moved, or ranks have changed.
-            found = order[
-                np.searchsorted(saved.sequences[order], sequences).clip(max=len(order) - 1)
-            ]
+            places = np.searchsorted(saved.sequences[order], sequences)
+            found = order[places.clip(max=len(order) - 1)]
             value = value[frameworks.beside(found, value)]
         strides = offsets - saved.offsets[found]
         stride = self._stride or min(max(1, int(strides[~fresh].min())), batch["_mask"].shape[1])

@@ -92,10 +92,13 @@ def _form(value: Column) -> tuple[Any, ...]:
     return value.dtype, value.shape
 
 
+def has_plain_names(given: Any) -> bool:
+    """Return whether `given` is a dict whose names are text with no colon."""
+    return isinstance(given, Mapping) and all(isinstance(n, str) and ":" not in n for n in given)
+
+
 def _columns(given: Any, place: str) -> dict[str, Column]:
-    if not isinstance(given, Mapping) or not all(
-        isinstance(n, str) and ":" not in n for n in given
-    ):
+    if not has_plain_names(given):
         raise ArgumentError(f"{place}: sequences and context are dicts whose names have no colon.")
     return {name: _column(value, f"{place}: {name!r}") for name, value in given.items()}
 

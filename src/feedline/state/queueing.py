@@ -10,7 +10,7 @@ from feedline.core.options import whole_number
 from feedline.core.types import Array, Column
 from feedline.planning.lanes import Lanes
 from feedline.state.carried import CarriedState
-from feedline.state.inputs import Input, admit, stacked
+from feedline.state.inputs import Input, admit, has_plain_names, stacked
 
 
 class SequenceBatch:
@@ -65,9 +65,8 @@ class SequenceBatch:
             raise ArgumentError(f"Save the state {name!r} before you ask for the next batch.")
         if not theirs:
             given = np.array(value)
-            if not np.can_cast(
-                given.dtype, ours, "same_kind" if given.dtype.kind in "biuf" else "safe"
-            ):
+            casting: Any = "same_kind" if given.dtype.kind in "biuf" else "safe"
+            if not np.can_cast(given.dtype, ours, casting):
                 raise ArgumentError(
                     f"The state {name!r} is {ours}, which cannot hold {value!r:.80}."
                 )
@@ -97,9 +96,7 @@ def batch_sequences_with_states(
     """
     num_unroll = whole_number("num_unroll", num_unroll, least=1)
     lanes = Lanes(whole_number("batch_size", batch_size, least=1, most=1 << 24))
-    if not isinstance(initial_states, Mapping) or not all(
-        isinstance(n, str) and ":" not in n for n in initial_states
-    ):
+    if not has_plain_names(initial_states):
         raise ArgumentError("initial_states must be a dict whose names have no colon.")
     if not isinstance(inputs, Iterable):
         raise ArgumentError(f"inputs must be an iterable of dicts, not {inputs!r:.80}.")
@@ -114,9 +111,9 @@ def batch_sequences_with_states(
                 active.append(one := admit(arrival[1], arrival[0], num_unroll, pad))
                 one.key += b"%08d" % one.number if make_keys_unique else b""
                 one.start = int(lanes.add(np.array([one.count]))[1][0])
-                if (names := (sorted(one.sequences), sorted(one.context))) != (
-                    first := first or names
-                ):
+                names = sorted(one.sequences), sorted(one.context)
+                first = first or names
+                if names != first:
                     raise ArgumentError(
                         f"Input {one.number} has the names {names}, but the first had {first}."
                     )

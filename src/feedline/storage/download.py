@@ -11,9 +11,7 @@ from feedline.core.types import Bytes, Ints
 from feedline.storage import stores
 from feedline.storage.remote import PIECE, RemotePath
 
-_GAP = (
-    64  # Bytes between two ranges, such as those between two values, that are not worth a request.
-)
+_GAP = 64  # So few bytes between two ranges, as between two values, are not worth a request.
 
 
 class Download:
@@ -21,7 +19,6 @@ class Download:
 
     def __init__(self, paths: Sequence[RemotePath], ranges: Ints, buffer: Bytes) -> None:
         """Each row of `ranges` is an offset in its path, a size, and a place in `buffer`."""
-        self._buffer = buffer
         self._futures: list[Future[None]] = []
         weakref.finalize(self, _cancel, self._futures)
         run: list[list[int]] = []
@@ -31,22 +28,22 @@ class Download:
                 and 0 <= offset - run[-1][0] - run[-1][1] <= _GAP
                 and offset + size - run[0][0] <= PIECE
             ):
-                self._start(paths[i - 1], run)
+                self._start(paths[i - 1], run, buffer)
                 run = []
             if run and run[-1][0] + run[-1][1] == offset and run[-1][2] + run[-1][1] == place:
                 run[-1][1] += size
             else:
                 run.append([offset, size, place])
         if run:
-            self._start(paths[-1], run)
+            self._start(paths[-1], run, buffer)
 
     def wait(self) -> None:
         """Return once the buffer is filled."""
         for future in self._futures:
             future.result()
 
-    def _start(self, path: RemotePath, run: list[list[int]]) -> None:
-        self._futures.append(stores.start(functools.partial(_fetch, path, run, self._buffer)))
+    def _start(self, path: RemotePath, run: list[list[int]], buffer: Bytes) -> None:
+        self._futures.append(stores.start(functools.partial(_fetch, path, run, buffer)))
 
 
 def _fetch(path: RemotePath, run: list[list[int]], buffer: Bytes) -> None:

@@ -57,9 +57,8 @@ class RemotePath:
         rest, mark, query = rest.partition("?") if "http" in scheme else (rest, "", "")
         place, _, key = rest.partition("/")
         origin = f"{scheme}://{place.rpartition('@')[2]}"
-        if not re.fullmatch(r"\w+://([\w.-]+|\[[\w:.]+\])(:\d+)?", origin) or (
-            "@" in place and "http" not in scheme
-        ):
+        has_keys = "@" in place and "http" not in scheme
+        if has_keys or not re.fullmatch(r"\w+://([\w.-]+|\[[\w:.]+\])(:\d+)?", origin):
             raise ArgumentError(
                 f"A URL needs a bucket or a host after {scheme}://. Keys go in the environment."
             )
@@ -148,11 +147,8 @@ class RemotePath:
             if "answers 416 " not in str(error):
                 raise
             meta = None
-        if not meta or (meta["size"], _version(meta), len(data)) != (
-            status.size,
-            status.version,
-            size,
-        ):
+        expected = status.size, status.version, size
+        if not meta or (meta["size"], _version(meta), len(data)) != expected:
             raise StorageError(
                 f"{printable(self)} changed after it was opened. Wait until it is written, and "
                 "open it again."

@@ -13,6 +13,7 @@ from feedline.core.threads import thread_map
 from feedline.storage.remote import AnyPath, RemotePath
 from feedline.storage.stores import IN_FLIGHT
 
+T = TypeVar("T")
 R = TypeVar("R")
 PathLike: TypeAlias = str | os.PathLike[str] | RemotePath
 Source: TypeAlias = PathLike | Iterable[PathLike]
@@ -81,14 +82,14 @@ def shard_paths(path: AnyPath, shards: int | None = None) -> list[AnyPath] | Non
 
 def absent(paths: Sequence[AnyPath]) -> list[AnyPath]:
     """Return the paths that are no files. Remote ones are asked about together, and remember."""
-    found = map_paths(lambda path: path.is_file(), paths)
+    found = map_waiting(lambda path: path.is_file(), paths, paths)
     return [path for path, there in zip(paths, found, strict=True) if not there]
 
 
-def map_paths(work: Callable[[AnyPath], R], paths: Sequence[AnyPath]) -> list[R]:
-    """Return `work(path)` for each, on many threads if it waits for the network."""
-    threads = IN_FLIGHT if any(isinstance(path, RemotePath) for path in paths) else 1
-    return thread_map(lambda path, _: work(path), paths, threads, lambda _: None)
+def map_waiting(work: Callable[[T], R], items: Sequence[T], places: Iterable[AnyPath]) -> list[R]:
+    """Return `work(item)` for each, on many threads if any of the places that it asks is remote."""
+    threads = IN_FLIGHT if any(isinstance(place, RemotePath) for place in places) else 1
+    return thread_map(lambda item, _: work(item), items, threads)
 
 
 def storage_error(action: str, path: PathLike, error: OSError) -> StorageError:

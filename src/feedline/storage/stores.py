@@ -95,10 +95,8 @@ def _explained(opening: str, error: Exception, words: str) -> StorageError:
     if isinstance(error, FileNotFoundError) or re.search(r"\b404 Not Found", words):
         return MissingFileError(f"{opening}: it or its bucket does not exist. Check the URL.")
     status = re.search(r"status code: (\d{3} [A-Z][A-Za-z ]+)", words)
-    cause, advice = (
-        f"the server answers {status[1]}" if status else type(error).__name__,
-        _NETWORK_ADVICE,
-    )
+    cause = f"the server answers {status[1]}" if status else type(error).__name__
+    advice = _NETWORK_ADVICE
     if not status or status[1][0] != "5":
         found = (told for sign, told in _TROUBLES.items() if re.search(sign, words, re.IGNORECASE))
         cause, advice = next(found, (cause, advice))

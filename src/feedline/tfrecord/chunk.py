@@ -11,7 +11,7 @@ from feedline.core.errors import RowError
 from feedline.core.kernel import helper, kernel
 from feedline.core.native import SLACK, address_of
 from feedline.core.options import MIB
-from feedline.core.ragged import offsets_of, owner_of
+from feedline.core.runs import offsets_of, owner_of
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Bytes, Ints, Struct, i64
 from feedline.storage import posix

@@ -50,9 +50,8 @@ def _instruction_of(context: Any) -> str | None:
     triple = context.codegen().magic_tuple()[0]
     if triple.startswith("x86_64") and has_feature(context, "sse4.2"):
         return "llvm.x86.sse42.crc32.64.64"
-    if triple.startswith("arm64-apple") or (
-        triple.startswith("aarch64") and has_feature(context, "crc")
-    ):
+    on_arm = triple.startswith("aarch64") and has_feature(context, "crc")
+    if on_arm or triple.startswith("arm64-apple"):
         return "llvm.aarch64.crc32cx"
     return None
 

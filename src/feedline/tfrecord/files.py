@@ -12,14 +12,14 @@ import numpy as np
 from feedline.core.damage import Loss
 from feedline.core.layout import Layout
 from feedline.core.progress import progress
-from feedline.core.ragged import offsets_of, owner_of
+from feedline.core.runs import offsets_of, owner_of
 from feedline.core.spans import Spans
 from feedline.core.threads import thread_map, usable_cores
 from feedline.core.types import Array, Bytes, Ints
 from feedline.storage.cache import cache_folder
 from feedline.storage.download import Download
-from feedline.storage.remote import AnyPath, RemotePath
-from feedline.storage.stores import IN_FLIGHT
+from feedline.storage.remote import AnyPath
+from feedline.storage.sources import map_waiting
 from feedline.tfrecord.framing import BAD_STREAM, CUT, framing_error
 from feedline.tfrecord.index import BLOCK
 from feedline.tfrecord.shard import Shard
@@ -37,6 +37,8 @@ class RecordFiles:
         self.shards, self.shared_index = list(shards), shared_index
         self.skips = any(shard.skips for shard in self.shards)
         self.remote = any(shard.is_remote for shard in self.shards)
+        self.memo: dict[str, Any] = {}
+        """What is learnt from the records, and serves every table over them."""
         indexes = self._indexes(label)
         self.losses = _losses(self.shards, indexes) if self.skips else []
         """The stretches that were left out of the index."""
@@ -64,8 +66,7 @@ class RecordFiles:
 
     @property
     def index_folders(self) -> list[AnyPath]:
-        """Where indexes are looked for and stored, in order."""
-        return [*filter(None, [self.shared_index]), cache_folder("indexes")]
+        return index_folders(self.shared_index)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -105,18 +106,19 @@ class RecordFiles:
 
     def _indexes(self, label: str) -> list[Array]:
         folders = self.index_folders
-        threads = IN_FLIGHT if isinstance(self.shared_index, RemotePath) else 1
-        stored = thread_map(
-            lambda s, _: s.stored_index(folders), self.shards, threads, lambda _: None
-        )
+        stored = map_waiting(lambda shard: shard.stored_index(folders), self.shards, folders)
         new = [shard for shard, index in zip(self.shards, stored, strict=True) if index is None]
         # Indexing plain files mostly waits for the disk, so threads outnumber cores.
         threads = min(32, usable_cores() * (1 if any(shard.is_copied for shard in new) else 4))
         with progress(label, sum(shard.size for shard in new)) as report:
-            built = iter(
-                thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report)
-            )
-        return [next(built) if index is None else index for index in stored]
+            built = thread_map(lambda s, tick: s.build_index(folders, tick), new, threads, report)
+        built.reverse()
+        return [built.pop() if index is None else index for index in stored]
+
+
+def index_folders(shared: AnyPath | None) -> list[AnyPath]:
+    """Return where indexes are looked for and stored, in order."""
+    return [*filter(None, [shared]), cache_folder("indexes")]
 
 
 def _losses(shards: Sequence[Shard], indexes: Sequence[Array]) -> list[Loss]:

@@ -9,7 +9,7 @@ import numpy as np
 from feedline.core.kernel import helper, kernel
 from feedline.core.native import copy_bytes, load32
 from feedline.core.options import KIB
-from feedline.core.ragged import offsets_of
+from feedline.core.runs import offsets_of
 from feedline.core.threads import Tick
 from feedline.core.types import Array, Bytes
 from feedline.storage.posix import read_at
@@ -40,7 +40,7 @@ def build_index(plain: AnyPath, name: AnyPath, tick: Tick, *, skip: bool = False
     `skip`, each damaged stretch of a local file is a `gap`.
     """
     parts = [np.empty(0, BLOCK)]
-    walk = _walk_file(plain) if isinstance(plain, Path) else _walk_object(plain)
+    walk = _walk_file(plain, skip) if isinstance(plain, Path) else _walk_object(plain)
     for blocks in walk:
         if len(blocks) and not blocks["count"][0] and not skip:
             record, fault = sum(int(p["count"].sum()) for p in parts), -int(blocks["digest"][0])
@@ -69,7 +69,7 @@ def gap(offset: int, size: int, fault: int) -> Array:
     return np.array([(offset, min(size, 0xFFFFFFFF), 0, -fault)], BLOCK)
 
 
-def _walk_file(path: Path) -> Iterator[Array]:
+def _walk_file(path: Path, skip: bool) -> Iterator[Array]:
     window = np.empty(_BLOCK_SIZE, np.uint8)
     with path.open("rb", buffering=0) as opened:
         file = opened.fileno()
@@ -79,14 +79,9 @@ def _walk_file(path: Path) -> Iterator[Array]:
             count, offset, fault = _scan(file, window[:0], offset, size, window, blocks)
             yield blocks[:count].copy()
             if fault:
-                yield (
-                    lost := gap(offset, 0, fault)
-                )  # The search is made only if the walk goes on.
-                start, offset = (
-                    offset,
-                    size if fault == CUT else _resume(file, offset, size, window),
-                )
-                lost[:] = gap(start, offset - start, fault)
+                resumed = _resume(file, offset, size, window) if skip and fault != CUT else size
+                yield gap(offset, resumed - offset, fault)
+                offset = resumed
 
 
 def _resume(file: int, offset: int, size: int, window: Bytes) -> int:

@@ -14,12 +14,12 @@ import numpy as np
 
 from feedline.core.errors import DataError, printable
 from feedline.core.options import KIB, MIB
-from feedline.core.threads import Tick
+from feedline.core.threads import Tick, no_tick
 from feedline.core.types import Array
 from feedline.storage import cache
 from feedline.storage.compression import inflate
 from feedline.storage.remote import AnyPath, RemotePath
-from feedline.storage.sources import map_paths, storage_error
+from feedline.storage.sources import map_waiting, storage_error
 from feedline.tfrecord import framing, index
 
 _SAMPLE = 4 * KIB
@@ -48,7 +48,7 @@ class Shard:
     @staticmethod
     def of_all(paths: Sequence[AnyPath], skips: bool = False) -> list["Shard"]:
         """Return the shard of each path."""
-        return map_paths(lambda path: Shard(path, skips), paths)
+        return map_waiting(lambda path: Shard(path, skips), paths, paths)
 
     @property
     def is_remote(self) -> bool:
@@ -73,11 +73,8 @@ class Shard:
         stored = cache.load_entry(folders, self._index_name)
         if stored is None and self.skips:
             stored = cache.load_entry(folders, self.entry_name(_WITH_GAPS))
-        return (
-            None
-            if stored is None
-            else index.load_index(stored, None if self.is_copied else self.size, self.skips)
-        )
+        size = None if self.is_copied else self.size
+        return None if stored is None else index.load_index(stored, size, self.skips)
 
     def build_index(self, folders: Sequence[AnyPath], tick: Tick) -> Array:
         """Index the file and store the result, unless another process just did."""
@@ -108,7 +105,7 @@ class Shard:
                 if self._repaired:  # Then the damage is in the file itself.
                     return
                 self._repaired = True
-            self._make_copy(lambda _: None)
+            self._make_copy(no_tick)
 
     @property
     def _index_name(self) -> str:
@@ -127,7 +124,7 @@ class Shard:
             ):
                 shutil.copyfileobj(file, copy)
                 copy.flush()
-                return index.build_index(Path(copy.name), self.path, lambda _: None, skip=True)
+                return index.build_index(Path(copy.name), self.path, no_tick, skip=True)
         self._check_unchanged()
         return blocks
 
@@ -135,15 +132,9 @@ class Shard:
         while True:
             gaps = self._make_copy(tick)
             with contextlib.suppress(FileNotFoundError):  # A small cache evicted it at once.
-                blocks = index.build_index(
-                    self.plain_path(), self.path, lambda _: None, skip=self.skips
-                )
-                if (
-                    gaps
-                    and len(blocks)
-                    and blocks["digest"][-1] == -framing.CUT
-                    and not blocks["count"][-1]
-                ):
+                blocks = index.build_index(self.plain_path(), self.path, no_tick, skip=self.skips)
+                cut = blocks[-1:][["count", "digest"]].tolist() == [(0, -framing.CUT)]
+                if gaps and cut:  # The record that the stream ends in is part of the same loss.
                     gaps[0]["offset"], blocks = blocks["offset"][-1], blocks[:-1]
                 return np.concatenate([blocks, *gaps])
 

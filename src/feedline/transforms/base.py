@@ -36,11 +36,8 @@ class Transform(Step):
 
     def __init__(self, on: On = None) -> None:
         self.on = [on] if isinstance(on, str) else on
-        if self.on is not None and not (
-            isinstance(self.on, list | tuple)
-            and self.on
-            and all(isinstance(n, str) for n in self.on)
-        ):
+        listed = isinstance(self.on, list | tuple) and all(isinstance(n, str) for n in self.on)
+        if on is not None and not (listed and self.on):
             raise ArgumentError(f"on must be the name of a field or a list of them, not {on!r}.")
 
     def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:

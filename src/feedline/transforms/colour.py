@@ -174,13 +174,8 @@ def _turn_hue(red: Floats, green: Floats, blue: Floats, sixths: float) -> None:
         r, g, b = red[i], green[i], blue[i]
         most = max(r, g, b)
         spread = most - min(r, g, b)
-        lead = (
-            g - b
-            if most == r
-            else b - r + spread + spread
-            if most == g
-            else r - g + f32(4) * spread
-        )
+        lead = b - r + spread + spread if most == g else r - g + f32(4) * spread
+        lead = g - b if most == r else lead
         hue = lead / max(spread, f32(1e-30)) + sixths
         red[i] = most - spread * _shade(hue + f32(5))
         green[i] = most - spread * _shade(hue + f32(3))

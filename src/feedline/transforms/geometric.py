@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from feedline.core.errors import RowError
 from feedline.core.kernel import brief_kernel
 from feedline.core.options import one_of
-from feedline.core.ragged import as_steps_of_rows, owners_of
+from feedline.core.runs import as_steps_of_rows, owners_of
 from feedline.core.types import Batch, Flags, Ints
 from feedline.fields.dtypes import declared_dtype
 from feedline.images.geometry import MODES
@@ -85,15 +85,11 @@ class Resize(Geometric):
                 raise RowError(rows[0], f"{problem} Give a (height, width).")
 
         def change(pictures: Pictures, items: Items) -> Pictures:
-            if not self._by_shorter_side:
-                pictures = pictures.resize(self.size, self._mode)
-            else:
-                pictures = pictures.resize(items.spread(sizes), self._mode)
-            return (
-                pictures.convert(dtype=self._dtype)
-                if self._dtype and not pictures.mask
-                else pictures
-            )
+            new = items.spread(sizes) if self._by_shorter_side else self.size
+            pictures = pictures.resize(new, self._mode)
+            if self._dtype and not pictures.mask:
+                return pictures.convert(dtype=self._dtype)
+            return pictures
 
         scene.change_pictures(change)
 

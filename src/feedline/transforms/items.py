@@ -9,7 +9,8 @@ import numpy as np
 
 from feedline.core.deferred import Deferred
 from feedline.core.errors import ArgumentError
-from feedline.core.ragged import RaggedArray, as_steps_of_rows, owners_of
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import as_steps_of_rows, owners_of
 from feedline.core.types import Array, Column, Ints
 from feedline.fields.roles import Role
 from feedline.images.pictures import Pictures

@@ -90,21 +90,17 @@ def _source(picture: Struct, y: int, x: int, cos: float, sin: float) -> tuple[fl
 def _turn_nearest(table: Array, angles: Array, type_: int, fill: Bytes, turned: Array) -> None:
     for i in range(len(table)):
         picture, cos, sin = table[i], math.cos(angles[i]), math.sin(angles[i])
-        height, width, size = (
-            picture["height"],
-            picture["width"],
-            picture["channels"] * (type_ & 0xFF),
-        )
+        height = picture["height"]
+        width = picture["width"]
+        size = picture["channels"] * (type_ & 0xFF)
         source = array_at(picture["address"], picture["size"], np.uint8)
         out = array_at(turned[i]["address"], picture["size"], np.uint8)
         for y in range(height if picture["type"] == type_ and picture["format"] != BLANK else 0):
             for x in range(width):
                 down, right = _source(picture, y, x, cos, sin)
-                row, column, to = (
-                    math.floor(down + 0.5),
-                    math.floor(right + 0.5),
-                    (y * width + x) * size,
-                )
+                row = math.floor(down + 0.5)
+                column = math.floor(right + 0.5)
+                to = (y * width + x) * size
                 if not (0 <= row < height and 0 <= column < width):
                     copy_bytes(out, to, fill, 0, size)
                 elif size == 1:
@@ -133,10 +129,8 @@ def _turn_one(picture: Struct, angle: float, fill: float, scratch: Floats, out: 
     # The picture lies in a border of two pixels of `fill`, to which outer positions are clamped.
     height, width, channels = picture["height"], picture["width"], i64(picture["channels"])
     stride, row_size = (width + 4) * channels, picture["size"] // height
-    framed, line = (
-        scratch[: (height + 4) * stride + LANES],
-        scratch[(height + 4) * stride + LANES :],
-    )
+    framed = scratch[: (height + 4) * stride + LANES]
+    line = scratch[(height + 4) * stride + LANES :]
     for i in range(len(framed)):
         framed[i] = fill
     for y in range(height):
@@ -147,14 +141,10 @@ def _turn_one(picture: Struct, angle: float, fill: float, scratch: Floats, out: 
         for lane in range((channels - 1) // LANES * LANES, -1, -LANES):
             for x in range(width):
                 down, right = _source(picture, y, x, cos, sin)
-                down, right = (
-                    min(max(down + 2, 0.0), height + 2.0),
-                    min(max(right + 2, 0.0), width + 2.0),
-                )
-                at, across = (
-                    int(down) * stride + int(right) * channels + lane,
-                    f32(right - int(right)),
-                )
+                down = min(max(down + 2, 0.0), height + 2.0)
+                right = min(max(right + 2, 0.0), width + 2.0)
+                at = int(down) * stride + int(right) * channels + lane
+                across = f32(right - int(right))
                 a, b = load4(framed, at), load4(framed, at + stride)
                 a = plus(a, scaled(minus(load4(framed, at + channels), a), across))
                 b = plus(b, scaled(minus(load4(framed, at + stride + channels), b), across))

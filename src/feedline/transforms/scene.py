@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.ragged import RaggedArray, offsets_of, take
+from feedline.core.ragged import RaggedArray, take
+from feedline.core.runs import offsets_of
 from feedline.core.types import Array, Batch, Flags, Ints
 from feedline.fields.roles import Role
 from feedline.images.pictures import Pictures
@@ -53,9 +54,7 @@ class Scene:
         if not self._pictures or not all(isinstance(column, RaggedArray) for column in columns):
             return None
         name = self._pictures[0]
-        if not self._roles[name].timed or any(
-            len(c.values) != len(columns[0].values) for c in columns
-        ):
+        if not self._roles[name].timed or len({len(column.values) for column in columns}) > 1:
             return None
         items = picture_items(self.columns[name], name, self._roles[name])
         self.columns[name] = items.rebuilt(items.values)

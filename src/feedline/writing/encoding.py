@@ -11,7 +11,7 @@ from feedline.core.spans import Spans
 from feedline.core.types import Array, Bytes, Ints
 from feedline.protos.encoding import SOURCE, put_example
 from feedline.tfrecord.framing import FOOTER, HEADER, LARGEST_RECORD, frame
-from feedline.writing.values import Lists
+from feedline.writing.lists import Lists
 
 _NO_PAYLOADS = np.empty((0, 2), np.int64)
 _SPARE = 8  # The checksum loads a whole word.

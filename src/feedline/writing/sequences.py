@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.tfrecord.framing import FOOTER, HEADER
 from feedline.writing.encoding import Encoder
-from feedline.writing.values import Rows
+from feedline.writing.lists import Rows
 
 
 def sequence_example(context: Mapping[str, Any], lists: Mapping[str, Iterable[Any]]) -> bytes:

@@ -19,8 +19,8 @@ from feedline.core.threads import submit, thread_map
 from feedline.storage.compression import Compression
 from feedline.storage.sources import PathLike, as_path, shard_paths
 from feedline.writing.encoding import Encoder
+from feedline.writing.lists import Rows, batch_lists, fix_kinds
 from feedline.writing.output import Output
-from feedline.writing.values import Rows, batch_lists, fix_kinds
 
 _COMPRESSIONS: dict[str | None, Compression | None] = {None: None, "gzip": "gzip", "zlib": "zlib"}
 _GATHERED_ROWS = 4096
@@ -129,9 +129,7 @@ class Writer:
                 while self._queued:
                     self._queued.popleft().result()
                 threads = 1 if isinstance(self.paths[0], Path) else _UPLOADS
-                thread_map(
-                    lambda output, _: output.publish(), self._outputs, threads, lambda _: None
-                )
+                thread_map(lambda output, _: output.publish(), self._outputs, threads)
                 self._refusal = _CLOSED
             finally:
                 self._end()

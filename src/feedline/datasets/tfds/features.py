@@ -204,23 +204,20 @@ def _tensor(content: Any, key: str, outer: tuple[int, ...] = ()) -> Field | None
     if encoding in ("bytes", "zlib"):
         if shape.count(-1) > 1:
             return Tensor(dtype, shape, encoding, f"{key}/value", f"{key}/shape")
-        return (
-            Raw(dtype, shape, key=key)
-            if encoding == "bytes" and -1 not in shape
-            else Tensor(dtype, shape, encoding, key)
-        )
+        if encoding == "bytes" and -1 not in shape:
+            return Raw(dtype, shape, key=key)
+        return Tensor(dtype, shape, encoding, key)
     if encoding != "none" or shape.count(-1) > 1:
         return None
     if -1 in shape[1:]:
         return Tensor(dtype, shape, f"list of {stored_type(dtype)}", key)
     declared = "int64" if name == "uint64" else dtype
-    made: Field = (
-        Ragged(declared, shape[1:], key=key)
-        if -1 in shape
-        else Fixed(
-            declared, shape, default=_default(dtype) if content.get("optional") else None, key=key
-        )
-    )
+    default = _default(dtype) if content.get("optional") else None
+    made: Field
+    if -1 in shape:
+        made = Ragged(declared, shape[1:], key=key)
+    else:
+        made = Fixed(declared, shape, default=default, key=key)
     return Unsigned(made) if name == "uint64" else made
 
 

@@ -10,7 +10,8 @@ from isal import isal_zlib
 
 from feedline.core.errors import RowError
 from feedline.core.options import GIB, call_text
-from feedline.core.ragged import RaggedArray, offsets_of
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import offsets_of
 from feedline.core.types import Array, Column
 from feedline.fields.arrays import Fixed, one_value
 from feedline.fields.base import Columns, Field, KeySpec
@@ -119,13 +120,9 @@ class Tensor:
 
     def needs(self) -> tuple[KeySpec, ...]:
         sizes = [KeySpec(self.shape_key, "int64", len(self.shape))] if self.shape_key else []
-        packed = self.stored in ("bytes", "zlib")
-        return (
-            KeySpec(self.key, "bytes", 1)
-            if packed
-            else KeySpec(self.key, self.stored.removeprefix("list of ")),
-            *sizes,
-        )
+        if self.stored in ("bytes", "zlib"):
+            return KeySpec(self.key, "bytes", 1), *sizes
+        return KeySpec(self.key, self.stored.removeprefix("list of ")), *sizes
 
     def build(self, parsed: Columns) -> Column:
         spec = self.needs()[0]
@@ -146,14 +143,10 @@ class Tensor:
     def _array(self, row: int, value: Any, shape: Sequence[int]) -> Array:
         try:
             if self.stored == "zlib":
-                most = (
-                    _LARGEST_TENSOR
-                    if min(shape, default=0) < 0
-                    else math.prod(shape) * self.dtype.itemsize
-                )
-                value = (stream := isal_zlib.decompressobj()).decompress(
-                    value, min(most, _LARGEST_TENSOR) + 1
-                )
+                most, stream = _LARGEST_TENSOR, isal_zlib.decompressobj()
+                if min(shape, default=0) >= 0:
+                    most = min(most, math.prod(shape) * self.dtype.itemsize)
+                value = stream.decompress(value, most + 1)
                 if not stream.eof:
                     raise ValueError("it is cut short, or too large")
             array = np.frombuffer(value, self.dtype) if isinstance(value, bytes) else value

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from feedline.storage.text import read_text
 
 _INFO, _FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_SURPRISES = ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -50,6 +52,12 @@ class TfdsInfo:
     def fields(self) -> Fields:
         """The fields of the features that feedline can decode."""
         return self.features.fields
+
+    @functools.cached_property
+    def records_in(self) -> dict[AnyPath, int]:
+        """The number of records in each shard."""
+        pairs = (zip(split.paths, split.lengths, strict=True) for split in self.shards.values())
+        return dict(itertools.chain.from_iterable(pairs))
 
     @functools.cached_property
     def features(self) -> Features:
@@ -122,11 +130,8 @@ def info_in(folder: AnyPath) -> TfdsInfo | None:
     sure = (folder / _FEATURES).is_file()
     with contextlib.suppress(*[] if sure else [DataError]), _understanding(path):
         info = json.loads(read_text(path))
-        return (
-            TfdsInfo(folder, info)
-            if "name" in info and isinstance(info.get("splits"), list)
-            else None
-        )
+        if "name" in info and isinstance(info.get("splits"), list):
+            return TfdsInfo(folder, info)
     return None
 
 
@@ -141,14 +146,7 @@ def _understanding(path: AnyPath) -> Iterator[None]:
     """Turn any surprise in a file of metadata into an error that names it."""
     try:
         yield
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        RecursionError,
-        OverflowError,
-    ) as error:
+    except _SURPRISES as error:
         cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         raise DataError(
             f"{printable(path)} is not as TFDS writes it ({printable(cause)[:300]}). Restore it, "

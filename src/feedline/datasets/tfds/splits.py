@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.core.damage import Loss
 from feedline.core.errors import ArgumentError, DataError, MissingFileError, printable
-from feedline.core.ragged import offsets_of
+from feedline.core.runs import offsets_of
 from feedline.datasets.tfds.info import TfdsInfo
 from feedline.storage.remote import AnyPath
 from feedline.storage.sources import absent
@@ -47,12 +47,7 @@ def select_split(info: TfdsInfo, split: str | None) -> tuple[list[AnyPath], list
 
 def checked_ranges(info: TfdsInfo, files: RecordFiles, ranges: list[range]) -> list[range]:
     """Return `ranges` among the records that there are. Only damage may have taken any."""
-    listed = {
-        p: n
-        for split in info.shards.values()
-        for p, n in zip(split.paths, split.lengths, strict=True)
-    }
-    counts = np.diff(files.shard_starts)
+    listed, counts = info.records_in, np.diff(files.shard_starts)
     for shard, count in zip(files.shards, counts.tolist(), strict=True):
         if lacking := listed[shard.path] - count:
             name = printable(shard.path)

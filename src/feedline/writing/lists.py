@@ -1,4 +1,4 @@
-"""From the values that users write to the three kinds of list that an Example has."""
+"""Rows and batches as each key's lists, which is what the encoder reads."""
 
 import itertools
 import struct
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import ArgumentError
-from feedline.core.ragged import RaggedArray, offsets_of
+from feedline.core.ragged import RaggedArray
+from feedline.core.runs import offsets_of
 from feedline.core.spans import Spans
 from feedline.core.types import Array, Ints
-from feedline.fields.dtypes import convert
 from feedline.protos.wire import BYTES, FLOATS, INTEGERS, KIND_NAMES
+from feedline.writing.kinds import DTYPES, as_list, as_texts, as_values
 
-_DTYPES: dict[int, np.dtype[Any]] = {INTEGERS: np.dtype(np.int64), FLOATS: np.dtype(np.float32)}
-_KINDS = {dtype: kind for kind, dtype in _DTYPES.items()}
+_KINDS = {dtype: kind for kind, dtype in DTYPES.items()}
 _PACK_INTEGER, _PACK_FLOAT = struct.Struct("<q").pack, struct.Struct("<f").pack
 _SCALARS: dict[Any, tuple[int, Any]] = {
     **dict.fromkeys([int, bool, np.int32, np.int64], (INTEGERS, _PACK_INTEGER)),
@@ -61,7 +61,7 @@ class Rows:
                 cells.append((name, kind, pack(value)))
             except (KeyError, OverflowError, struct.error):
                 if value is not None:
-                    kind, values = _as_list(name, value)
+                    kind, values = as_list(name, value)
                     cells.append((name, kind, values if kind == BYTES else values.tobytes()))
         fix_kinds(self._kinds, cells)
         for name, kind, data in cells:
@@ -80,7 +80,7 @@ class Rows:
             if kind == BYTES:
                 values = Spans.of(list(itertools.chain.from_iterable(cells.values())))
             else:
-                values = np.frombuffer(b"".join(cells.values()), _DTYPES.get(kind, np.int64))
+                values = np.frombuffer(b"".join(cells.values()), DTYPES.get(kind, np.int64))
                 counts //= values.itemsize
             ranges = np.full((self.count, 2), -1)
             ranges[list(cells)] = _ranges(offsets_of(counts))
@@ -97,7 +97,7 @@ def fix_kinds(kinds: dict[str, int], cells: Sequence[tuple[str, int, Any]]) -> N
                 f"{name!r} holds {KIND_NAMES[kind]} values here, but {KIND_NAMES[kinds[name]]} "
                 "values in earlier rows. Give it one type throughout, such as 0.0 for 0."
             )
-        _as_bytes(name, [name])
+        as_texts(name, [name])
     kinds.update(new)
 
 
@@ -113,7 +113,7 @@ def batch_lists(batch: Mapping[str, Any]) -> tuple[list[Lists], int]:
         elif isinstance(column, list | tuple) or getattr(column, "dtype", None) == np.dtype("O"):
             columns += _listed(name, column)
         elif hasattr(column, "__array__") and np.ndim(column):
-            kind, values = _as_values(name, column)
+            kind, values = as_values(name, column)
             columns.append(Lists(name, kind, values, len(values) // max(1, len(column))))
         else:
             raise ArgumentError(
@@ -130,10 +130,10 @@ def _listed(name: str, column: Sequence[Any]) -> list[Lists]:
     """Return a column that has a value, a list or None for each row."""
     types = set(map(type, column))
     if types and types <= {int, float}:
-        return [Lists(name, *_as_values(name, column), 1)]
+        return [Lists(name, *as_values(name, column), 1)]
     if types == {bytes}:
         return [Lists(name, BYTES, Spans.of(column), 1)]
-    cells = [None if value is None else _as_list(name, value) for value in column]
+    cells = [None if value is None else as_list(name, value) for value in column]
     floats, rows = any(cell and cell[0] == FLOATS for cell in cells), Rows({})
     for cell in cells:  # One float makes floats of all the numbers, as it does in an array.
         values = cell and (
@@ -174,72 +174,10 @@ def _ragged_lists(name: str, column: RaggedArray) -> Lists:
             f"{name!r} is ragged twice, and a key holds one list. Write its values and its inner "
             "lengths as two keys."
         )
-    kind, values = _as_values(name, column.values)
+    kind, values = as_values(name, column.values)
     offsets = column.checked_offsets() * (len(values) // max(1, len(column.values)))
     return Lists(name, kind, values, ranges=_ranges(offsets))
 
 
 def _ranges(offsets: Ints) -> Ints:
     return np.stack([offsets[:-1], np.diff(offsets)], axis=1)
-
-
-def _as_values(name: str, value: Any) -> tuple[int, Array | Spans]:
-    kind, values = _as_list(name, value)
-    return kind, Spans.of(values) if kind == BYTES else values
-
-
-def _as_list(name: str, value: Any) -> tuple[int, Any]:
-    """Return the kind of `value` and its values in row-major order: an array, or bytes."""
-    if isinstance(value, str | bytes | bytearray | memoryview):
-        return BYTES, _as_bytes(name, [value])
-    try:
-        array = np.asarray(value, object if _holds_text(value) else None)
-    except ValueError:
-        raise ArgumentError(f"{name!r} holds lists of unequal length. Flatten them.") from None
-    if array.dtype.kind in "OSUT":
-        return BYTES, _as_bytes(name, array.reshape(-1).tolist())
-    if array.size == 0 and isinstance(value, list | tuple):
-        return 0, array.reshape(-1)  # Nothing says what kind an empty list has.
-    if getattr(value, "mask", None) is not None and np.ma.is_masked(value):
-        raise ArgumentError(f"{name!r} has masked values. Fill them, or write None for a row.")
-    if (
-        array.dtype.kind == "f"
-        and isinstance(value, list | tuple)
-        and set(map(type, value)) == {int}
-    ):
-        raise _unwritable(name, max(value))
-    if array.dtype.kind not in "biuf":
-        raise _unwritable(name, array.dtype)
-    kind = FLOATS if array.dtype.kind == "f" else INTEGERS
-    if array.dtype != _DTYPES[kind]:
-        converted, misfits = convert(array, _DTYPES[kind])
-        if len(misfits):
-            raise _unwritable(name, array.flat[misfits[0]])
-        array = converted
-    return kind, np.ascontiguousarray(array).reshape(-1)
-
-
-def _holds_text(value: Any) -> bool:
-    """Return whether NumPy would make strings of a list, which drops their trailing zeros."""
-    if not isinstance(value, list | tuple):
-        return False
-    types = set(map(type, value))
-    nested = not types.isdisjoint((list, tuple)) and any(map(_holds_text, value))
-    return nested or any(issubclass(type_, str | bytes | bytearray) for type_ in types)
-
-
-def _as_bytes(name: str, items: Sequence[Any]) -> list[bytes]:
-    for item in items:
-        if not isinstance(item, str | bytes | bytearray | memoryview):
-            raise _unwritable(name, item)
-    try:
-        return [item.encode() if isinstance(item, str) else bytes(item) for item in items]
-    except UnicodeEncodeError as error:
-        raise _unwritable(name, error.object) from None
-
-
-def _unwritable(name: str, value: object) -> ArgumentError:
-    return ArgumentError(
-        f"{name!r} holds {value!r:.80}, but a key stores int64 values, float32 values or bytes, "
-        "one kind at a time. Convert it, or write its bytes."
-    )

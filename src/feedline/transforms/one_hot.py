@@ -1,0 +1,112 @@
+"""The transform from classes to vectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core import memory
+from feedline.core.deferred import Deferred
+from feedline.core.errors import ArgumentError, RowError
+from feedline.core.kernel import kernel
+from feedline.core.native import array_at
+from feedline.core.options import whole_number
+from feedline.core.types import Array, Batch, Column, Floats, Ints, i64
+from feedline.fields.roles import Role
+from feedline.images.pixels import FLOAT32, Pixels
+from feedline.transforms.base import On, Roles, Transform
+from feedline.transforms.draws import Draws
+from feedline.transforms.items import Items, change_pictures, loaded
+
+_BLOCK = 1024
+
+
+class OneHot(Transform):
+    """Turns classes into float32 vectors of `depth`, on a new last axis or a mask's channel axis.
+
+    A class outside `depth` is an error, or with `strict=False` all zeros.
+    """
+
+    default_kinds = ("mask",)
+
+    def __init__(self, depth: int, *, strict: bool = True, on: On = None) -> None:
+        super().__init__(on)
+        self.depth, self.strict = whole_number("depth", depth, least=1), strict
+
+    def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        return {name: self._encoded(batch[name], name, role) for name, role in targets.items()}
+
+    def _encoded(self, column: Column, name: str, role: Role) -> Column:
+        items = Items.of(column := loaded(column))
+        if isinstance(items.values, Deferred | list):
+            stage, float32 = _OneHot(self.depth, self.strict), np.dtype(np.float32)
+            return change_pictures(
+                column,
+                name,
+                role,
+                lambda masks, _: masks.then(stage, channels=self.depth, dtype=float32, flat=False),
+            )
+        classes = np.asarray(items.values)
+        if classes.dtype.kind not in "biu":
+            raise ArgumentError(f"OneHot needs integers, but {name!r} holds {classes.dtype}.")
+        if (
+            role.kind == "mask"
+            and classes.ndim + len(items.levels) == 4 + role.timed + role.per_object
+        ):
+            classes = classes[..., 0] if classes.shape[-1] == 1 else classes
+        vectors = memory.empty((*classes.shape, self.depth), np.float32)
+        with items.locating_errors():
+            if (bad := _encode(classes, vectors, self.strict)) >= 0:
+                raise RowError(
+                    bad // classes[0].size, f"{name!r} {_outside(classes.flat[bad], self.depth)}"
+                )
+        return items.rebuilt(vectors)
+
+
+@dataclass(frozen=True)
+class _OneHot:
+    depth: int
+    strict: bool
+
+    def __call__(self, pixels: Pixels, _: Array) -> Pixels:
+        shapes = pixels.table.copy()
+        shapes["channels"] = self.depth
+        result = Pixels.allocate(shapes, FLOAT32)
+        for rows in pixels.stretches():
+            classes = pixels.view(rows)
+            if classes.shape[3] != 1 or classes.dtype.kind == "f":
+                problem = "is not one channel of integers, as OneHot needs. Check its field."
+                raise RowError(rows.start, problem)
+            if (bad := _encode(classes, result.view(rows), self.strict)) >= 0:
+                row = rows.start + bad // classes[0].size
+                raise RowError(row, _outside(classes.flat[bad], self.depth))
+        return result
+
+
+def _encode(classes: Array, vectors: Floats, strict: bool) -> int:
+    """Fill `vectors`. Returns the flat position of a class that is refused, or -1."""
+    return _one_hot(
+        np.ascontiguousarray(classes).reshape(-1), vectors.reshape(-1, vectors.shape[-1]), strict
+    )
+
+
+def _outside(value: int, depth: int) -> str:
+    return (
+        f"holds the class {value}, which is outside 0 to {depth - 1}. Raise the depth, map the "
+        "class to another, or pass strict=False to get zeros."
+    )
+
+
+@kernel
+def _one_hot(classes: Ints, vectors: Floats, strict: bool) -> int:
+    depth = vectors.shape[1]
+    for first in range(0, len(classes), _BLOCK):
+        block = classes[first : first + _BLOCK]
+        out = array_at(vectors.ctypes.data + 4 * first * depth, len(block) * depth, np.float32)
+        for i in range(len(out)):
+            out[i] = 0
+        for i in range(len(block)):
+            if np.uint64(block[i]) < np.uint64(depth):
+                out[np.uint64(i * depth + i64(block[i]))] = 1
+            elif strict:
+                return first + i
+    return -1
