@@ -16,4 +16,5 @@ nav:
   - Reading: [files.md, fields.md, datasets.md, loader.md, object-stores.md]
   - Jobs: [images.md, transforms.md, sequences.md, tfds.md, episodes.md, tokens.md, recipes.md, writing.md]
   - Frameworks: [pytorch.md, jax.md, keras.md, ray.md]
-  - More: [command.md, porting.md, reliability.md, speed.md, reference.md, internals.md]
+  - Porting: [porting.md, porting-slim.md]
+  - More: [command.md, reliability.md, speed.md, reference.md, internals.md]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from benchmarks import chart
 from feedline.storage.sources import SIDE_FILES
 from tests.support.clips import clip
 from tests.support.episodes import write_episodes
@@ -75,6 +76,19 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
         link for page in PAGES for link in links[page] if not (page.parent / link).exists()
     ] == []
     assert {ROOT / link for link in links[PAGES[0]]} >= set(PAGES[1:])
+
+
+def test_the_chart_shows_the_published_figures():
+    drawn = chart.chart(chart.ratios((ROOT / "docs/speed.md").read_text()))
+    assert (ROOT / "docs/speed.svg").read_text() == drawn, "Run python -m benchmarks.chart."
+
+
+def test_the_paths_of_source_files_in_the_manual_exist():
+    paths = re.findall(r"`(\w+/\w+\.py)`", "".join(page.read_text() for page in PAGES))
+    assert paths
+    assert [
+        p for p in paths if not ((ROOT / p).exists() or (ROOT / "src/feedline" / p).exists())
+    ] == []
 
 
 def test_the_manual_has_every_public_name_and_side_file():
