@@ -2,6 +2,7 @@
 
 from benchmarks.runner import ROOT
 
+_TITLE = "Rate over the quicker of tf.data and DALI"
 _LEFT, _BARS, _ROW, _TOP = 130, 440, 22, 34
 
 
@@ -19,7 +20,7 @@ def chart(ratios):
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _BARS + 60}" '
         f'height="{bottom + 26}" font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{_LEFT}" y="20" font-weight="bold">Rate over the quicker of tf.data and DALI</text>',
+        f'<text x="{_LEFT}" y="20" font-weight="bold">{_TITLE}</text>',
     ]
     for row, (name, ratio) in enumerate(ratios):
         y = _TOP + _ROW * row
