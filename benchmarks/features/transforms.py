@@ -65,6 +65,14 @@ def on_colour(side):
             lambda x: cropped(x, less),
         ),
         "CenterCrop": ([fl.CenterCrop(side - 2 * edge)], lambda x: x[:, edge:-edge, edge:-edge]),
+        "RandomCrop with padding": (
+            [fl.RandomCrop(side, padding=edge)],
+            lambda x: tf.map_fn(
+                lambda image: tf.image.random_crop(image, (side, side, 3)),
+                tf.pad(x, [(0, 0), (edge, edge), (edge, edge), (0, 0)]),
+            ),
+        ),
+        "ChannelsFirst": ([fl.ChannelsFirst()], lambda x: tf.transpose(x, (0, 3, 1, 2))),
         "RandomFlip": ([fl.RandomFlip()], tf.image.random_flip_left_right),
         "RandomRotate": ([fl.RandomRotate(17)], rotated),
         "SSDRandomCrop": (

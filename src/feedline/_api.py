@@ -25,9 +25,11 @@ from feedline.protos.text_format import read_pbtxt
 from feedline.state.carried import CarriedState
 from feedline.state.queueing import SequenceBatch, batch_sequences_with_states
 from feedline.tfrecord.stream import read_records
+from feedline.transforms.channels import ChannelsFirst
 from feedline.transforms.colour import ColorJitter, ToRGB
+from feedline.transforms.crops import CenterCrop, RandomCrop
 from feedline.transforms.draws import Draws
-from feedline.transforms.geometric import CenterCrop, RandomFlip, RandomResizedCrop, Resize
+from feedline.transforms.geometric import RandomFlip, RandomResizedCrop, Resize
 from feedline.transforms.normalize import Normalize
 from feedline.transforms.one_hot import OneHot
 from feedline.transforms.pad import Pad
@@ -41,6 +43,7 @@ __all__ = [
     "Buckets",
     "CarriedState",
     "CenterCrop",
+    "ChannelsFirst",
     "ColorJitter",
     "Columns",
     "DataError",
@@ -63,6 +66,7 @@ __all__ = [
     "Payload",
     "Ragged",
     "RaggedArray",
+    "RandomCrop",
     "RandomFlip",
     "RandomResizedCrop",
     "RandomRotate",

@@ -56,6 +56,60 @@ def test_windows_repeat_the_edges(tmp_path, lengths, distances, stored):
     assert sorted(tuple(x) for batch in loader for x in batch["x"].tolist()) == steps
 
 
+BOUNDS = st.none() | st.integers(-4, 4)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=6), BOUNDS, BOUNDS, st.integers(1, 3))
+def test_a_slice_of_the_steps_comes_before_the_windows(tmp_path, lengths, start, stop, stride):
+    dataset, part = write_sequences(tmp_path / "a", lengths), slice(start, stop, stride)
+    kept = [(n, range(length)[part]) for n, length in enumerate(lengths)]
+    places = [(n, own, t) for n, own in kept for t in range(len(own))]
+    distances = np.add.outer([-1, 0], range(3))
+    windows = {"x": distances}, {"x": "first"}, {"x": "last"}, {}
+    views = [dataset.windows(named, steps=part, positions=True) for named in windows]
+    for (n, own, t), chunks, first, last, now in zip(places, *views, strict=True):
+        wanted = t + distances
+        assert np.array_equal(chunks["x"][..., 1], np.take(own, wanted, mode="clip"))
+        assert np.array_equal(chunks["_mask/x"], (wanted >= 0) & (wanted < len(own)))
+        assert [row["x"].tolist() for row in (first, last, now)] == [
+            [n, own[i]] for i in (0, -1, t)
+        ]
+        assert (now["_position"], now["_length"]) == (t, len(own))
+
+
+def test_a_future_step_is_drawn_evenly_for_each_row_and_serves_all_its_columns(tmp_path):
+    goals = episodes(tmp_path)[:1].windows({"x": "future", "depth": "future"}, positions=True)
+    pairs = []
+    for batch in fl.Loader(goals, 90, epochs=400, shuffle=True):
+        assert np.array_equal(batch["depth"][:, 0], batch["x"][:, 1])
+        pairs += zip(batch["_position"], batch["x"][:, 1], strict=True)
+    counts = np.zeros((9, 9))
+    np.add.at(counts, tuple(np.transpose(pairs)), 1)
+    expected = np.triu(np.ones((9, 9)), 1)
+    expected[8, 8] = 1
+    expected *= 400 / expected.sum(1, keepdims=True)
+    assert (np.abs(counts - expected) <= 4 * np.sqrt(expected)).all()
+
+
+def test_a_state_of_other_steps_is_refused():
+    early, late = (in_memory([4, 5]).windows(steps=part) for part in (np.s_[:-1], np.s_[1:]))
+    with pytest.raises(fl.ArgumentError, match="other data"):
+        fl.Loader(late, 2).load_state_dict(fl.Loader(early, 2).state_dict())
+
+
+@pytest.mark.parametrize("steps", [np.s_[::-1], 3, np.s_[:1.5], None])
+def test_steps_must_be_a_forward_slice(steps):
+    with pytest.raises(fl.ArgumentError, match="forward slice"):
+        in_memory([4]).windows(steps=steps)
+
+
+def test_a_ragged_column_is_not_mistaken_for_one_value_in_a_filter():
+    with pytest.raises(fl.ArgumentError, match=r"cannot be compared with 0.*to_dense"):
+        in_memory([4, 5]).filter(lambda c: (c["x"].lengths > 4) & (c["x"] != 0), "x")
+    with pytest.raises(fl.ArgumentError, match="only rows"):
+        in_memory([4, 5]).filter(lambda c: c["x"][:, 0] > 0, "x")
+
+
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_large_episodes_give_each_step_once(tmp_path, cache, compression):
     windows = episodes(tmp_path, compression).windows({"front": [-1, 0]})

@@ -26,6 +26,14 @@ def test_draws_belong_to_the_row_the_epoch_and_the_seed():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.05
 
 
+@pytest.mark.parametrize(("a", "b"), [(0.2, 0.2), (1, 1), (2, 7.5), (0.01, 3), (400, 300)])
+def test_beta_draws_are_distributed_as_numpys(a, b):
+    (batch,) = fl.Loader(ROWS.map(lambda _, rng: {"x": rng.beta(a, b, 5)}), 4000)
+    theirs = np.sort(np.random.default_rng(0).beta(a, b, 200_000))
+    places = np.searchsorted(theirs, np.sort(batch["x"].ravel())) / len(theirs)
+    assert np.abs(places - np.linspace(0, 1, len(places))).max() < 0.015
+
+
 def test_a_function_listed_twice_draws_twice():
     (batch,) = fl.Loader(ROWS.map(noisy, noisy), 4000)
     assert abs(np.corrcoef(batch["u1"].ravel(), batch["u2"].ravel())[0, 1]) < 0.05

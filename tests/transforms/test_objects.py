@@ -49,6 +49,7 @@ def scenes(tmp_path):
 @pytest.mark.parametrize(
     ("steps", "slack"),
     [
+        ([fl.RandomCrop((120, 160), padding=15)], 0.01),
         ([fl.RandomFlip()], 0.01),
         ([fl.RandomResizedCrop((90, 70)), fl.RandomFlip()], 1),
         ([fl.RandomFlip(), fl.SSDRandomCrop(), fl.Resize((64, 64), mode="half_pixel")], 1),

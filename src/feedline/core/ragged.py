@@ -1,5 +1,6 @@
 """Arrays whose rows differ in length."""
 
+import numbers
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -77,11 +78,23 @@ class RaggedArray:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, numbers.Number | np.generic | bytes | str):
+            raise ArgumentError(
+                f"A RaggedArray has many values in a row, so it cannot be compared with "
+                f"{other!r:.40}. Compare its .values, its .lengths or a column of .to_dense()."
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, which: Any) -> Any:
         """Return one row, or a `RaggedArray` of the rows in a slice, a list or a mask."""
+        if isinstance(which, tuple):
+            raise ArgumentError("A RaggedArray takes only rows as an index. Use .to_dense() first.")
         if isinstance(which, slice) and which.step in (None, 1):
             start, stop, _ = which.indices(len(self))
             offsets = self.offsets[start : max(start, stop) + 1]

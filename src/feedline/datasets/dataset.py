@@ -26,7 +26,7 @@ from feedline.datasets.sequences import sequences_of
 from feedline.datasets.statistics import statistics_of
 from feedline.datasets.table import Table
 from feedline.datasets.views import Mapped, Selection
-from feedline.datasets.windows import Windows
+from feedline.datasets.windows import WindowLike, Windows
 from feedline.fields.base import Fields
 from feedline.transforms.base import Function, Step
 
@@ -184,14 +184,25 @@ class Dataset:
 
         return self._viewed(filtered)
 
-    def windows(self, windows: Mapping[str, Iterable[int]] | None = None) -> "Dataset":
+    def windows(
+        self,
+        windows: Mapping[str, WindowLike] | None = None,
+        *,
+        steps: slice = slice(None),
+        positions: bool = False,
+    ) -> "Dataset":
         """Return a view with a row for each time step of each sequence.
 
-        A named `Steps` field is `[B, len(distances), ...]`: the steps at those distances from the
-        row's. Past an edge the edge repeats, and `_mask/<name>` is false. Other `Steps` fields give
-        the row's own step.
+        Args:
+            windows: For some `Steps` fields, distances from the row's step, which give
+                `[B, len(distances), ...]`. Past an edge the edge repeats, and `_mask/<name>` is
+                false. `"first"`, `"last"` or `"future"`, a random later one, gives a single step.
+                Other `Steps` fields give the row's own.
+            steps: The part of each sequence to keep, before all else.
+            positions: Whether to add `_position`, the row's step, and `_length`, its sequence's.
         """
-        return self._viewed(lambda table: Windows(table, {} if windows is None else windows))
+        named = {} if windows is None else windows
+        return self._viewed(lambda table: Windows(table, named, steps, positions))
 
     def sequences(self, by: str | None = None) -> "Dataset":
         """Return a view in which each file, or each run of rows with equal `by`, is a sequence."""

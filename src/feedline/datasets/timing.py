@@ -24,7 +24,8 @@ def timed_columns(batch: Batch, roles: Mapping[str, Role]) -> list[str]:
             if not ragged:
                 raise ArgumentError(
                     f"{name!r} is no longer ragged in time, so it cannot be cut into steps. Leave "
-                    "out the padding of time."
+                    "out any padding of time, and give what a function makes of the steps a new "
+                    "name."
                 )
             names.append(name)
     return names
@@ -60,7 +61,8 @@ def _cut(column: RaggedArray, name: str, times: Times, rows: Ints | None) -> Col
             wrong[0],
             f"{name!r} has {lengths[wrong[0]]} steps, but the sequence has "
             f"{times.lengths[wrong[0]]}. Its lists must be equally long, and functions must keep "
-            "their length. Leave out a list that runs at another rate.",
+            "their length. Leave out a list that runs at another rate. To drop steps, use "
+            "windows(steps=...).",
         )
     real = np.repeat(lengths > 0, stops - starts)
     return RaggedArray(gathered(column.values, items * real, real, 0), offsets_of(stops - starts))

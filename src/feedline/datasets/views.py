@@ -63,6 +63,7 @@ class Mapped(View):
         if isinstance(step, Transform) and self.known_columns:
             named = {name for name in step.on or () if name.startswith("_")}
             self._targets = step.targets([*self.roles, *named], self.roles)  # Refuses a wrong `on`.
+        self._given, self.roles = self.roles, step.roles_after(self.roles)
 
     def prepare(self, request: Request, reader: Reader) -> Job:
         times = None if self.step.by_step else request.times
@@ -73,7 +74,7 @@ class Mapped(View):
         job = self.table.prepare(inner, reader)
 
         def change(piece: Batch, rows: slice) -> Batch:
-            piece = self.step(piece, self.roles, Draws(request.keys[rows], self.transforms))
+            piece = self.step(piece, self._given, Draws(request.keys[rows], self.transforms))
             return cut_steps(piece, self.roles, times[rows]) if times else piece
 
         def mapped() -> list[Batch]:

@@ -1,43 +1,72 @@
 """The view with a row for each time step of another's sequences."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from feedline.core.errors import ArgumentError
+from feedline.core.hashing import mix_all
 from feedline.core.layout import Layout
 from feedline.core.ragged import RaggedArray, take
 from feedline.core.request import Request, Times
 from feedline.core.runs import offsets_of, owner_of
-from feedline.core.types import Batch, Ints
+from feedline.core.types import Batch, Column, Flags, Ints
 from feedline.datasets.decoding import change_pieces
 from feedline.datasets.scanning import steps_of
 from feedline.datasets.table import Job, Table, View, digest
 from feedline.datasets.timing import timed_columns
 from feedline.tfrecord.reader import Reader
 
+WindowLike: TypeAlias = Iterable[Any] | str
+_SINGLE_STEPS = ("first", "last", "future")
+_FUTURE_DRAW = -1  # Transforms take a row's draws from 0 on.
+
+
+@dataclass(frozen=True, eq=False)
+class _Window:
+    """The steps that one name takes: those at some distances, or one of `_SINGLE_STEPS`."""
+
+    name: str
+    distances: Ints | None = None
+    single: str = ""
+
+    def steps(self, now: Ints, lengths: Ints, keys: Ints) -> tuple[Ints, Flags | None]:
+        """Return each row's steps, and for distances which of them lie in the sequence."""
+        if self.distances is not None:
+            wanted = np.add.outer(now, self.distances)
+            nearest = wanted.T.clip(0, lengths - 1).T
+            return nearest, wanted == nearest
+        if self.single == "future":
+            draws = mix_all(keys, _FUTURE_DRAW) & (1 << 62) - 1
+            return lengths - 1 - draws % np.maximum(1, lengths - 1 - now), None
+        return (lengths - 1) * (self.single == "last"), None
+
 
 class Windows(View):
-    """A named column has the steps at some distances from the row's, and another just the row's."""
+    """A named column has the steps of its window, and any other just the row's own."""
 
-    def __init__(self, table: Table, windows: Mapping[str, Iterable[int]]) -> None:
+    def __init__(
+        self, table: Table, windows: Mapping[str, WindowLike], steps: slice, positions: bool
+    ) -> None:
         if not isinstance(windows, Mapping):
             raise ArgumentError(
                 f'windows needs a dict such as {{"action": range(16)}}, not {windows!r}.'
             )
-        self._windows: dict[str, tuple[str, Ints]] = {}  # By column: the name given, and distances.
-        for name, distances in windows.items():
-            columns = [
-                c for c, role in table.roles.items() if name in (c, role.field) and role.timed
-            ]
+        timed = {column: role for column, role in table.roles.items() if role.timed}
+        self._windows: dict[str, _Window] = {}  # By column.
+        for name, given in windows.items():
+            columns = [column for column, role in timed.items() if name in (column, role.field)]
             if not columns and table.known_columns:
-                timed = [column for column, role in table.roles.items() if role.timed]
-                raise ArgumentError(f"{name!r} is no Steps field. Those are {timed}.")
-            self._windows |= dict.fromkeys(columns or [name], (name, _distances(name, distances)))
-        self._offsets = offsets_of(steps_of(table))
+                raise ArgumentError(f"{name!r} is no Steps field. Those are {list(timed)}.")
+            self._windows |= dict.fromkeys(columns or [name], _window(name, given))
+        self._stored_lengths, self._slice, self._positions = steps_of(table), steps, positions
+        self._firsts, lengths = _sliced(self._stored_lengths, steps)
+        self._offsets = offsets_of(lengths)
         super().__init__(table.by_steps())
-        self.roles = {n: replace(role, timed=n in self._windows) for n, role in table.roles.items()}
+        several = {column for column, window in self._windows.items() if not window.single}
+        self.roles = {n: replace(role, timed=n in several) for n, role in table.roles.items()}
         self.cuts_steps, self._narrowed = False, False
 
     def __len__(self) -> int:
@@ -47,35 +76,48 @@ class Windows(View):
         return self.table.layout().of_steps(self._offsets)
 
     def fingerprint(self) -> str:
-        return digest(self.table.fingerprint(), "windows", self._offsets)
+        cut = "" if self._slice == slice(None) else repr(self._slice)
+        return digest(self.table.fingerprint(), f"windows{cut}", self._offsets)
 
     def prepare(self, request: Request, reader: Reader) -> Job:
         sequences = np.searchsorted(self._offsets, request.rows, "right") - 1
-        steps = request.rows - self._offsets[sequences]
+        now = request.rows - self._offsets[sequences]
         lengths = self._offsets[sequences + 1] - self._offsets[sequences]
-        spans = {"": np.stack([steps, steps + 1])}
-        for column, (_, distances) in self._windows.items():
-            ends = np.add.outer([distances.min(), distances.max()], steps).clip(0, lengths - 1)
-            spans[column] = ends + np.array([[0], [1]])
-        job = self.table.prepare(
-            replace(request, rows=sequences, times=Times(lengths, spans)), reader
-        )
+        added: Batch = {"_position": now, "_length": lengths} if self._positions else {}
+        steps = {"": now}
+        for column, window in self._windows.items():
+            steps[column], mask = window.steps(now, lengths, request.keys)
+            added |= {} if mask is None else {f"_mask/{window.name}": mask}
+
+        spans, firsts, stride = {}, self._firsts[sequences], self._slice.step or 1
+        for column, own in steps.items():  # From here on, steps count from the start of a span.
+            flat = own.reshape(len(now), -1)
+            low, high = flat.min(axis=1), flat.max(axis=1)
+            spans[column] = np.stack([firsts + stride * low, firsts + stride * high + 1])
+            steps[column] = stride * (own.T - low).T
+        times = Times(self._stored_lengths[sequences], spans)
+        job = self.table.prepare(replace(request, rows=sequences, times=times), reader)
 
         def change(piece: Batch, rows: slice) -> Batch:
-            return self._windowed(piece, steps[rows], Times(lengths, spans)[rows])
+            windowed = self._windowed(piece, {column: steps[column][rows] for column in steps})
+            return windowed | {name: column[rows] for name, column in added.items()}
 
         return lambda: change_pieces(job(), request, change)
 
     def describe(self, row: int) -> str:
         sequence = owner_of(row, self._offsets)
-        return f"{self.table.describe(sequence)}, window of step {row - self._offsets[sequence]}"
+        step = self._firsts[sequence] + (row - self._offsets[sequence]) * (self._slice.step or 1)
+        return f"{self.table.describe(sequence)}, window of step {step}"
 
     def recipe(self) -> str | None:
-        windows = {column: distances.tolist() for column, (_, distances) in self._windows.items()}
-        return (inner := self.table.recipe()) and f"{inner} {windows}"
+        windows = {
+            column: window.single if window.distances is None else window.distances.tolist()
+            for column, window in self._windows.items()
+        }
+        return (inner := self.table.recipe()) and f"{inner} {windows} {self._positions}"
 
     def only(self, names: Collection[str]) -> Table:
-        masks = {f"_mask/{name}": column for column, (name, _) in self._windows.items()}
+        masks = {f"_mask/{window.name}": column for column, window in self._windows.items()}
         view = self.over(self.table.only([masks.get(name, name) for name in names]))
         view._narrowed |= view is not self
         return view
@@ -83,32 +125,50 @@ class Windows(View):
     def known_steps(self, measure: Callable[[Table], Ints]) -> Ints:
         raise ArgumentError("Windows are steps already. Cut the sequences themselves, just once.")
 
-    def _windowed(self, piece: Batch, steps: Ints, times: Times) -> Batch:
+    def _windowed(self, piece: Batch, steps: dict[str, Ints]) -> Batch:
         timed = timed_columns(piece, self.table.roles)
         if (missing := self._windows.keys() - timed) and not self._narrowed:
             raise ArgumentError(f"{min(missing)!r} does not run over time. Only {timed} do.")
-        batch = dict(piece)
-        for column in timed:
-            batch[column] = piece[column].values
-            if column in self._windows:
-                name, distances = self._windows[column]
-                wanted = steps[:, None] + distances
-                nearest = wanted.clip(0, times.lengths[:, None] - 1)
-                items = nearest + (piece[column].offsets[:-1] - times.spans[column][0])[:, None]
-                values, width = take(batch[column], items.reshape(-1)), len(distances)
-                batch[column] = RaggedArray(
-                    values, np.arange(len(steps) + 1) * width, width
-                ).with_values(values)
-                batch[f"_mask/{name}"] = wanted == nearest
-        return batch
+        return piece | {
+            name: _picked(piece[name], steps[name]) if name in steps else piece[name].values
+            for name in timed
+        }
 
 
-def _distances(name: str, distances: Iterable[int]) -> Ints:
-    listed = list(distances) if isinstance(distances, Iterable) else [None]
-    array = np.array(listed if all(map(np.isscalar, listed)) else None)
-    if array.ndim != 1 or array.dtype.kind != "i" or np.abs(array).max() > 1 << 40:
+def _picked(column: RaggedArray, steps: Ints) -> Column:
+    """Return some steps of each row, with the axes of `steps`."""
+    values = take(column.values, (steps.T + column.offsets[:-1]).T.reshape(-1))
+    for width in steps.shape[:0:-1]:
+        values = RaggedArray(values, np.arange(0, len(values) + 1, width), width).with_values(
+            values
+        )
+    return values
+
+
+def _window(name: str, given: WindowLike) -> _Window:
+    if isinstance(given, str) and given in _SINGLE_STEPS:
+        return _Window(name, single=given)
+    try:
+        array = np.array(list(given))
+    except (TypeError, ValueError):
+        array = np.array([])
+    if array.dtype.kind != "i" or not array.size or np.abs(array).max() > 1 << 40:
         raise ArgumentError(
             f"The window of {name!r} must be distances from the current step, such as "
-            f"range(-2, 1), not {distances!r:.80}."
+            f"range(-2, 1), or one of {_SINGLE_STEPS}, not {given!r:.80}."
         )
-    return array.astype(np.int64)
+    return _Window(name, array.astype(np.int64))
+
+
+def _sliced(lengths: Ints, steps: slice) -> tuple[Ints, Ints]:
+    """Return the first step that a slice keeps of each sequence, and how many it keeps."""
+    try:
+        forward = range(0)[steps].step > 0
+    except (TypeError, ValueError, IndexError):
+        forward = False
+    if not forward:
+        raise ArgumentError(f"steps must be a forward slice, as slice(None, -1) is, not {steps!r}.")
+    distinct, places = np.unique(lengths, return_inverse=True)
+    kept = [range(length)[steps] for length in distinct.tolist()]
+    firsts, counts = np.array([(k.start, len(k)) for k in kept], np.int64).reshape(-1, 2).T
+    return firsts[places], counts[places]

@@ -76,7 +76,9 @@ class Image:
         return call_text(self, *filter(None, [self.pixels]), **options)
 
     def parts(self) -> dict[str, Role]:
-        return {"": Role("mask" if self._mask else "image", timed=self.animated)}
+        shape = self.shape or (self.pixels.shape if self.pixels else None)
+        channels = (*shape.static, 0)[2] if shape and shape.static else None
+        return {"": Role("mask" if self._mask else "image", self.animated, channels=channels)}
 
     def needs(self) -> tuple[KeySpec, ...]:
         sizes = self.shape.needs() if self.shape else ()

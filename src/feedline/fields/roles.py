@@ -15,6 +15,9 @@ class Role:
     """Whether the axis after the rows' is time."""
     per_object: bool = False
     """Whether the next axis is the objects of a `Boxes` field."""
+    channels: int | None = None
+    """Of pictures, how many were declared, or 0 if they have no such axis."""
+    channels_first: bool = False
     mirror: tuple[int, ...] | None = None
     """For keypoints, which one each becomes in a flip."""
     class_names: tuple[str, ...] | None = None

@@ -43,10 +43,10 @@ def preview(rows: Dataset | Loader | Batch, count: int = 18) -> "Image":
     if not isinstance(rows, Mapping):
         raise ArgumentError(f"There is nothing to show in {rows!r:.80}. Give rows of pictures.")
     columns = {name: column for name, column in rows.items() if not name.startswith("_")}
-    lines = [
-        list(_tiles({name: _plain(column[row]) for name, column in columns.items()}, roles, row))
-        for row in range(min(count, *map(len, rows.values())))
-    ]
+    lines = []
+    for row in range(min(count, *map(len, rows.values()))):
+        values = {name: _plain(column[row], roles.get(name)) for name, column in columns.items()}
+        lines.append(list(_tiles(values, roles, row)))
     if not any(lines):
         raise ArgumentError(f"None of {list(columns)!r:.300} holds pictures. Read them with Image.")
     if max(map(len, lines)) <= _COLUMNS // 2:
@@ -62,7 +62,9 @@ def preview(rows: Dataset | Loader | Batch, count: int = 18) -> "Image":
     return sheet
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, role: Role | None) -> Any:
+    if role and role.channels_first and not isinstance(value, list):
+        return np.moveaxis(value, -3, -1)
     return value if isinstance(value, list | RaggedArray | bytes) else on_host(value)
 
 

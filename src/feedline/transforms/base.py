@@ -28,6 +28,10 @@ class Step(ABC):
     def __call__(self, batch: Batch, roles: Roles, draws: Draws) -> Batch:
         """Return the changed batch. `roles` are those of the dataset's fields."""
 
+    def roles_after(self, roles: Roles) -> dict[str, Role]:
+        """Return what the columns are afterwards."""
+        return dict(roles)
+
 
 class Transform(Step):
     """A built-in change to the columns that `on` names, or by default to some kinds of column."""

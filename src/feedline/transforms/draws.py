@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from feedline.core.errors import ArgumentError
 from feedline.core.hashing import mix, mix_all
-from feedline.core.kernel import inline
+from feedline.core.kernel import helper, inline, kernel
 from feedline.core.native import shift_right
 from feedline.core.types import Array, Ints
+from feedline.transforms.options import number
 
 Shape = int | tuple[int, ...]
 
@@ -46,11 +47,18 @@ class Draws:
 
     def normal(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0, shape: Shape = ()) -> Array:
         """Return floats from a normal distribution."""
-        radius = np.sqrt(
-            -2 * np.log1p(-(self._words(shape, mean, std) >> 11).astype(float) * 2.0**-53)
-        )
+        first = (self._words(shape, mean, std) >> 11).astype(float) * 2.0**-53
+        radius = np.sqrt(-2 * np.log1p(-first))
         unit = radius * np.cos(self.uniform(0, 2 * math.pi, shape))
         return np.asarray(np.add(mean, np.multiply(std, unit)))
+
+    def beta(self, a: float, b: float, shape: Shape = ()) -> Array:
+        """Return floats from a beta distribution, as mixup weighs its pairs."""
+        a, b = number("a", a, 1e-6, 1e6), number("b", b, 1e-6, 1e6)
+        words = self._words(shape)
+        values = np.empty(words.shape)
+        _draw_betas(words.view(np.int64).reshape(-1), a, b, values.reshape(-1))
+        return values
 
     def streams(self) -> Ints:
         """Return a key for each row, from which a kernel takes draws with `unit_draw`."""
@@ -70,6 +78,27 @@ class Draws:
 
 
 @inline
-def unit_draw(stream: int, number: int) -> float:
+def unit_draw(stream: int, draw: int) -> float:
     """Return a stream's draw of this number, from 0 up to 1."""
-    return float(shift_right(mix(stream, number), 11)) * 2.0**-53
+    return float(shift_right(mix(stream, draw), 11)) * 2.0**-53
+
+
+@kernel
+def _draw_betas(streams: Ints, a: float, b: float, values: Array) -> None:
+    for i in range(len(streams)):
+        difference = _log_gamma_draw(mix(streams[i], 1), b) - _log_gamma_draw(mix(streams[i], 0), a)
+        values[i] = 1 / (1 + math.exp(difference))
+
+
+@helper
+def _log_gamma_draw(stream: int, shape: float) -> float:
+    """Return the logarithm of a gamma draw, by Marsaglia and Tsang's method for `shape + 1`."""
+    scale, draw = shape + 2 / 3, 1
+    while True:
+        radius = math.sqrt(-2 * math.log1p(-unit_draw(stream, draw)))
+        normal = radius * math.cos(2 * math.pi * unit_draw(stream, draw + 1))
+        cube = (1 + normal / math.sqrt(9 * scale)) ** 3
+        bound = normal**2 / 2 + scale * (1 - cube + math.log(cube)) if cube > 0 else -math.inf
+        if math.log1p(-unit_draw(stream, draw + 2)) < bound:
+            return math.log(scale * cube) + math.log1p(-unit_draw(stream, 0)) / shape
+        draw += 3

@@ -1,4 +1,4 @@
-"""Transforms that move pixels: resizes, crops and the flip."""
+"""Transforms that move pixels: resizes and the flip."""
 
 import math
 from abc import abstractmethod
@@ -119,34 +119,6 @@ class RandomResizedCrop(Geometric):
         _draw_windows(draws.streams(), scene.sizes, self._area, self._ratio, windows)
         scene.crop(windows)
         self._resize.move(scene, draws)
-
-
-class CenterCrop(Geometric):
-    """Keeps `(height, width)` in the middle. A smaller picture is an error."""
-
-    by_own_size = True
-
-    def __init__(self, size: Size, *, on: On = None) -> None:
-        super().__init__(on)
-        self.size = picture_size(size)
-
-    def move(self, scene: Scene, draws: Draws) -> None:
-        sizes = scene.sizes.copy()
-        sizes[~scene.filled] = self.size
-        if len(rows := np.flatnonzero((sizes < self.size).any(axis=1))):
-            raise RowError(
-                rows[0],
-                f"its picture of {tuple(sizes[rows[0]].tolist())} is too small for "
-                f"CenterCrop({self.size}). Put a Resize first.",
-            )
-        extents = np.broadcast_to(self.size, sizes.shape)
-        scene.crop(np.concatenate([(sizes - extents) // 2, extents], axis=1))
-        scene.change_pictures(self._fix_size)
-
-    def _fix_size(self, pictures: Pictures, _: Items) -> Pictures:
-        if (pictures.sizes == self.size).all():
-            return replace(pictures, size=self.size)
-        return pictures.resize(self.size, MODES["antialias"])
 
 
 class RandomFlip(Geometric):

@@ -15,6 +15,8 @@ from feedline.core.types import Array, Column, Ints
 from feedline.fields.roles import Role
 from feedline.images.pictures import Pictures
 
+_MOST_CHANNELS = 4  # Of a picture whose field does not declare more.
+
 
 @dataclass(frozen=True)
 class Items:
@@ -80,15 +82,32 @@ def picture_items(column: Column, name: str, role: Role) -> Items:
     """Return a column's pictures, as `Pictures`."""
 
     def dense_levels(array: Array, levels: int) -> int:
+        # A function may have taken an axis away. If the last is still the channels, it was another.
+        last = array.shape[-1]
+        few = last <= (1 if role.channels == 0 else _MOST_CHANNELS)
+        if role.kind != "other" and (few or last == role.channels):
+            return max(array.ndim - 4, 0)
         declared = role.timed + role.per_object - levels
         return max(array.ndim - 4, min(declared, array.ndim - 3))
 
+    if role.channels_first:
+        raise _channels_first(name)
     items = Items.of(loaded(column), dense_levels)
     if isinstance(values := items.values, Pictures):
         return items
     if not isinstance(values, list) and np.ndim(values) < 3:
         raise ArgumentError(f"{name!r} does not hold pictures. Check on=, and the field's shape.")
+    for shape in map(np.shape, values[:1] if role.kind != "other" else ()):
+        if len(shape) == 3 and shape[0] <= _MOST_CHANNELS < shape[2] != role.channels:
+            raise _channels_first(name)
     return Items(Pictures.of(values, repr(name), mask=role.kind == "mask"), items.levels)
+
+
+def _channels_first(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"{name!r} has its channels first, and transforms need [height, width, channels]. Move "
+        "the channels last of all, with ChannelsFirst()."
+    )
 
 
 def change_pictures(

@@ -48,11 +48,8 @@ class OneHot(Transform):
         classes = np.asarray(items.values)
         if classes.dtype.kind not in "biu":
             raise ArgumentError(f"OneHot needs integers, but {name!r} holds {classes.dtype}.")
-        if (
-            role.kind == "mask"
-            and classes.ndim + len(items.levels) == 4 + role.timed + role.per_object
-        ):
-            classes = classes[..., 0] if classes.shape[-1] == 1 else classes
+        if role.kind == "mask" and classes.ndim + len(items.levels) >= 4 and classes.shape[-1] == 1:
+            classes = classes[..., 0]
         vectors = memory.empty((*classes.shape, self.depth), np.float32)
         with items.locating_errors():
             if (bad := _encode(classes, vectors, self.strict)) >= 0:
@@ -91,8 +88,8 @@ def _encode(classes: Array, vectors: Floats, strict: bool) -> int:
 
 def _outside(value: int, depth: int) -> str:
     return (
-        f"holds the class {value}, which is outside 0 to {depth - 1}. Raise the depth, map the "
-        "class to another, or pass strict=False to get zeros."
+        f"holds the class {value}, which is outside 0 to {depth - 1}. If classes count from 1, "
+        "subtract 1 in a map. Otherwise raise the depth, or pass strict=False to get zeros."
     )
 
 

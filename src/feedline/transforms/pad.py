@@ -72,7 +72,8 @@ class Pad(Transform):
         ragged = [k for k, level in enumerate(levels) if level.width is None]
         if not ragged or (depth is not None and depth not in ragged):
             raise ArgumentError(
-                f"{name!r} is not ragged there, so Pad has nothing to do. Check on=."
+                f"{name!r} is not ragged there, so Pad has nothing to do. Check on=. For a border "
+                f"around pictures, use RandomCrop(size, padding=n)."
             )
         depth = ragged[-1] if depth is None else depth
         outer, rows = Items(None, levels[:depth]), levels[depth]

@@ -103,12 +103,22 @@ class Scene:
             return pictures.crop(corners, extents)
 
         self.change_pictures(change)
+        shares = np.zeros(self._rows) if least_inside is None else least_inside
+        self.place_points(windows, sizes, shares, np.broadcast_to(clip, self._rows))
+
+    def place_points(
+        self,
+        windows: Ints,
+        sizes: Ints,
+        least_inside: Array | None = None,
+        clip: Flags | None = None,
+    ) -> None:
+        """Make boxes and keypoints relative to a window on each row's picture of these sizes."""
         if self.has_points:
-            scale = sizes / windows[:, 2:]
             matrices = np.zeros((self._rows, 2, 3))
-            matrices[:, [0, 1], [0, 1]], matrices[:, :, 2] = scale, -windows[:, :2] / windows[:, 2:]
-            shares = np.zeros(self._rows) if least_inside is None else least_inside
-            self.move_points(matrices, shares, np.broadcast_to(clip, self._rows))
+            matrices[:, [0, 1], [0, 1]] = sizes / windows[:, 2:]
+            matrices[:, :, 2] = -windows[:, :2] / windows[:, 2:]
+            self.move_points(matrices, least_inside, clip)
 
     def flip(self, which: Flags) -> None:
         """Mirror some rows from left to right."""

@@ -1,0 +1,61 @@
+"""The transform to the order of axes that PyTorch wants."""
+
+from dataclasses import replace
+
+from feedline.core import memory
+from feedline.core.deferred import resolved
+from feedline.core.kernel import kernel
+from feedline.core.types import Array, Batch, Column
+from feedline.fields.roles import Role
+from feedline.transforms.base import Roles, Transform
+from feedline.transforms.draws import Draws
+from feedline.transforms.items import picture_items
+
+
+class ChannelsFirst(Transform):
+    """Turns `[H, W, C]` into `[C, H, W]`. No transform of pictures may follow it."""
+
+    def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
+        return {name: _moved(batch[name], name, role) for name, role in targets.items()}
+
+    def roles_after(self, roles: Roles) -> dict[str, Role]:
+        named = [name for name in self.on or () if name not in {r.field for r in roles.values()}]
+        targets = self.targets([*roles, *named], roles)
+        return dict(roles) | {n: replace(role, channels_first=True) for n, role in targets.items()}
+
+
+def _moved(column: Column, name: str, role: Role) -> Column:
+    items = picture_items(column, name, role)
+    with items.locating_errors():
+        pictures = resolved(replace(items.values, flat=False))
+    if isinstance(pictures, list):
+        return items.rebuilt([_planes(picture[None])[0] for picture in pictures])
+    return items.rebuilt(_planes(pictures))
+
+
+def _planes(pictures: Array) -> Array:
+    count, height, width, channels = pictures.shape
+    planes, words = (
+        memory.empty((count, channels, height, width), pictures.dtype),
+        f"u{pictures.itemsize}",
+    )
+    _split(
+        pictures.view(words).reshape(count, height * width * channels),
+        planes.view(words).reshape(count, channels, height * width),
+    )
+    return planes
+
+
+@kernel
+def _split(pictures: Array, planes: Array) -> None:
+    channels = planes.shape[1]
+    for row in range(len(pictures)):
+        pixels = pictures[row]
+        if channels == 3:  # With a constant stride, the loop is vectorised.
+            red, green, blue = planes[row, 0], planes[row, 1], planes[row, 2]
+            for i in range(len(red)):
+                red[i], green[i], blue[i] = pixels[3 * i], pixels[3 * i + 1], pixels[3 * i + 2]
+            continue
+        for channel in range(channels):
+            for i in range(planes.shape[2]):
+                planes[row, channel, i] = pixels[channels * i + channel]
