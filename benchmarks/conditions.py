@@ -1,5 +1,6 @@
 """The tables: the steady state, and the conditions beyond it. Each function yields rows."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def _rates(results):
     return row | ({"ratio": ours / max(others)} if others else {})
 
 
+def _cache_afresh(files):
+    """Read the files front to back. How their pages were first read changes how fast they copy."""
+    for file in files:
+        with Path(file).open("rb", buffering=0) as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while opened.read(1 << 20):
+                pass
+
+
 def _reading(workloads):
     return [w for w in workloads if w.name != "write" and not w.empty_cache]
 
@@ -33,6 +43,7 @@ def _reading(workloads):
 def steady(runner, workloads, peers):
     """Rows a second, with the files in the page cache"""
     for workload in workloads:
+        _cache_afresh(runner.files(workload.data))
         results = _side_by_side(runner, workload, peers)
         memory = {f"{library} MiB": result["memory"] >> 20 for library, result in results.items()}
         targets = {"must": workload.must, "goal": workload.goal}
@@ -75,7 +86,7 @@ def start(runner, workloads, peers):
             row[library] = min(
                 1 / runner.best(library, workload, "start")["rate"] for _ in range(3)
             )
-        yield row
+        yield row | ({"share": row["feedline"] / row[peers[0]]} if peers else {})
 
 
 def scale(runner, workloads, peers):
@@ -95,9 +106,11 @@ def scale(runner, workloads, peers):
 
 
 def threads(runner, workloads, peers):
-    """The rate on two threads over that on one"""
+    """The rate on two threads and cores over that on one"""
     for workload in _reading(workloads):
-        one, two = (runner.best("feedline", workload, variant={"threads": n}) for n in (1, 2))
+        one, two = (
+            runner.best("feedline", workload, variant={"threads": n}, cores=n) for n in (1, 2)
+        )
         yield {"workload": workload.name, "ratio": two["rate"] / one["rate"], "must": 1.8}
 
 
