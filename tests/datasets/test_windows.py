@@ -72,7 +72,7 @@ def test_a_slice_of_the_steps_comes_before_the_windows(tmp_path, lengths, start,
         assert np.array_equal(chunks["x"][..., 1], np.take(own, wanted, mode="clip"))
         assert np.array_equal(chunks["_mask/x"], (wanted >= 0) & (wanted < len(own)))
         assert [row["x"].tolist() for row in (first, last, now)] == [
-            [n, own[i]] for i in (0, -1, t)
+            [n, i] for i in (0, lengths[n] - 1, own[t])
         ]
         assert (now["_position"], now["_length"]) == (t, len(own))
 
@@ -91,10 +91,20 @@ def test_a_future_step_is_drawn_evenly_for_each_row_and_serves_all_its_columns(t
     assert (np.abs(counts - expected) <= 4 * np.sqrt(expected)).all()
 
 
-def test_a_state_of_other_steps_is_refused():
+def test_positions_are_columns_of_joined_datasets_too(tmp_path):
+    steps = fl.concat([write_sequences(tmp_path / "a", [2, 3])] * 2).windows(positions=True)
+    assert steps.column("_length").tolist() == [2, 2, 3, 3, 3] * 2
+    assert len(steps.filter(lambda c: c["_position"] > 0, "_position")) == 6
+    with pytest.raises(fl.ArgumentError, match="Add '_length' to its names"):
+        steps.filter(lambda c: c["_length"] > 0, "_position")
+
+
+def test_only_a_state_of_other_steps_is_refused():
     early, late = (in_memory([4, 5]).windows(steps=part) for part in (np.s_[:-1], np.s_[1:]))
     with pytest.raises(fl.ArgumentError, match="other data"):
         fl.Loader(late, 2).load_state_dict(fl.Loader(early, 2).state_dict())
+    same = fl.Loader(in_memory([4, 5]).windows(steps=np.s_[0 : np.int64(-1) : 1]), 2)
+    assert same.state_dict() == fl.Loader(early, 2).state_dict()
 
 
 @pytest.mark.parametrize("steps", [np.s_[::-1], 3, np.s_[:1.5], None])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from tests.support.messages import sequence_example
 from tests.support.pictures import dataset_of, encode, one_batch, scenery
 
 FRAMES = np.stack([scenery(12, 17, seed) for seed in range(3)])
@@ -69,6 +70,53 @@ def test_channels_first_is_the_transpose(clips, dtype):
 def test_no_transform_works_on_the_wrong_axes_after_the_channels_have_moved(clips, move):
     with pytest.raises(fl.ArgumentError, match=r"'image' has its channels first.*ChannelsFirst"):
         clips.map(move, fl.RandomFlip(on="image"))[0]
+
+
+def test_means_for_each_channel_are_refused_after_the_channels_have_moved(clips):
+    steps = fl.ChannelsFirst(on="image"), fl.Normalize([1, 2, 3], 1, scale=1, on="image")
+    with pytest.raises(fl.ArgumentError, match="ChannelsFirst"):
+        clips.map(fl.CenterCrop(3, on="image"), *steps)[0]
+
+
+@pytest.mark.parametrize(
+    ("shape", "distances", "change", "width"),
+    [
+        ((16, 20, 3), range(3), lambda x: np.concatenate(np.moveaxis(x, 1, 0), -1), 2),
+        ((16, 20), range(4), lambda x: np.moveaxis(x, 1, -1), 2),
+        ((4, 4, 3), range(3), lambda x: x[..., 0], 3),
+        ((5, 7, 3), range(5), lambda x: x[:, 0], 2),
+        ((16, 20), [[0, 1], [1, 2]], lambda x: x, 4),
+        ((16, 20, 3), [[0, 1], [1, 2]], lambda x: x[:, 0], 3),
+    ],
+)
+def test_a_flip_finds_the_width_of_frames_that_a_function_has_rearranged(
+    tmp_path, shape, distances, change, width
+):
+    frames = np.random.default_rng(0).integers(0, 256, (6, *shape), np.uint8)
+    field = fl.Steps(fl.Image(fl.Raw("uint8", shape)))
+    dataset = dataset_of(tmp_path, [{"x": [frame.tobytes() for frame in frames]}], {"x": field})
+    changed = dataset.windows({"x": distances}).map(lambda b: {"x": change(b["x"])})
+    expected = np.flip(one_batch(changed)["x"], width)
+    assert np.array_equal(one_batch(changed.map(fl.RandomFlip(1)))["x"], expected)
+
+
+def test_boxes_in_a_table_of_distances_move_as_they_do_in_a_row_of_them(tmp_path):
+    corners = [
+        np.sort(np.random.default_rng(n).random((2, 2, n)), 0).reshape(4, n) for n in range(5)
+    ]
+    sides = dict(zip(["ymin", "xmin", "ymax", "xmax"], zip(*corners, strict=True), strict=True))
+    record = sequence_example({}, sides | {"image": [encode(FRAMES[0])] * 5})
+    fields = {"image": fl.Steps(fl.Image()), "o": fl.Steps(fl.Boxes())}
+    steps = fl.RandomFlip(), fl.SSDRandomCrop(), fl.Resize((8, 8)), fl.Pad(5)
+    table, row = (
+        one_batch(
+            dataset_of(tmp_path, [record], fields).windows(dict.fromkeys(fields, own)).map(*steps)
+        )
+        for own in ([[0, 1], [1, 2]], [0, 1, 1, 2])
+    )
+    assert table["o/bbox"].shape == (5, 2, 2, 5, 4)
+    for name in "image", "o/bbox":
+        assert np.array_equal(table[name].reshape(row[name].shape), row[name])
 
 
 @pytest.mark.parametrize("part", [np.s_[:, 1], np.s_[:, :1], np.s_[..., 0], np.s_[:, 1, ..., 0]])

@@ -31,6 +31,13 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _next_release = time.monotonic() + _RELEASE_SECONDS
 
 
+class _Watcher(weakref.ref[Array]):
+    """Calls back when an array and all its views are gone, and holds the buffer until then."""
+
+    __slots__ = ("buffer",)
+    buffer: mmap.mmap
+
+
 class Recycler:
     """Hands out buffers, and keeps up to `spare` bytes of returned ones.
 
@@ -41,7 +48,7 @@ class Recycler:
     def __init__(self, spare: int) -> None:
         self.spare = spare
         self._free: dict[int, deque[tuple[float, mmap.mmap]]] = {}  # By size, with when it came.
-        self._in_use: dict[int, tuple[weakref.ref[Array], mmap.mmap]] = {}
+        self._in_use: dict[int, dict[int, _Watcher]] = {}  # By size, and by identity.
         self._peak = self._mapped = 0
         self._on_release = functools.partial(_give_back, weakref.ref(self))
 
@@ -53,8 +60,9 @@ class Recycler:
         size = _rounded(_bytes_in(shape, np.dtype(dtype)))
         buffer = self._reuse(size) or self._new(size)
         array: Array = np.ndarray(shape, dtype, buffer)
-        watcher = weakref.ref(array, self._on_release)
-        self._in_use[id(watcher)] = watcher, buffer
+        watcher = _Watcher(array, self._on_release)
+        watcher.buffer = buffer
+        self._in_use.setdefault(len(buffer), {})[id(watcher)] = watcher
         return array
 
     @contextlib.contextmanager
@@ -76,13 +84,14 @@ class Recycler:
         return None
 
     def _new(self, size: int) -> mmap.mmap:
-        in_use = size + sum(len(buffer) for _, buffer in self._in_use.copy().values())
+        in_use = size + sum(each * len(used) for each, used in self._in_use.copy().items())
         self._peak = max(self._peak, in_use)
         self._mapped = in_use + self._trim(self._peak * 3 // 2 - in_use)
         return _map(size)
 
-    def _keep(self, watcher: weakref.ref[Array]) -> None:
-        _, buffer = self._in_use.pop(id(watcher))
+    def _keep(self, watcher: _Watcher) -> None:
+        buffer = watcher.buffer
+        del self._in_use[len(buffer)][id(watcher)]
         self._free.setdefault(len(buffer), deque()).append((time.monotonic(), buffer))
         if self._mapped > self.spare:
             self._trim(self.spare)
@@ -121,7 +130,7 @@ def release_now_and_then() -> None:
         _malloc_trim(ctypes.c_size_t(0))
 
 
-def _give_back(owner: weakref.ref[Recycler], watcher: weakref.ref[Array]) -> None:
+def _give_back(owner: weakref.ref[Recycler], watcher: _Watcher) -> None:
     if recycler := owner():
         recycler._keep(watcher)
 

@@ -93,6 +93,8 @@ class RaggedArray:
 
     def __getitem__(self, which: Any) -> Any:
         """Return one row, or a `RaggedArray` of the rows in a slice, a list or a mask."""
+        if isinstance(which, tuple) and len(which) == 1:  # As np.nonzero gives it.
+            (which,) = which
         if isinstance(which, tuple):
             raise ArgumentError("A RaggedArray takes only rows as an index. Use .to_dense() first.")
         if isinstance(which, slice) and which.step in (None, 1):

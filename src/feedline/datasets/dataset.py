@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feedline.core.batches import map_columns, size_in_memory
-from feedline.core.errors import ArgumentError, OutOfRangeError
+from feedline.core.errors import ArgumentError, MissingNameError, OutOfRangeError
 from feedline.core.hashing import keys_of
 from feedline.core.ragged import row_number
 from feedline.core.request import Request
@@ -169,7 +169,9 @@ class Dataset:
             raise ArgumentError("filter takes a function first, and then the names of its columns.")
 
         def filtered(table: Table) -> Table:
-            kept = np.asarray(predicate({name: Dataset(table).column(name) for name in listed}))
+            kept = np.asarray(
+                predicate(_Named({name: Dataset(table).column(name) for name in listed}))
+            )
             if kept.dtype != bool or kept.shape != (len(table),):
                 raise ArgumentError(
                     f"The predicate must return {len(table)} booleans, one for each row, not "
@@ -196,9 +198,9 @@ class Dataset:
         Args:
             windows: For some `Steps` fields, distances from the row's step, which give
                 `[B, len(distances), ...]`. Past an edge the edge repeats, and `_mask/<name>` is
-                false. `"first"`, `"last"` or `"future"`, a random later one, gives a single step.
-                Other `Steps` fields give the row's own.
-            steps: The part of each sequence to keep, before all else.
+                false. `"first"`, `"last"` or `"future"`, a random later one, gives a single step of
+                the whole sequence. Other `Steps` fields give the row's own.
+            steps: The part of each sequence that rows and distances keep to.
             positions: Whether to add `_position`, the row's step, and `_length`, its sequence's.
         """
         named = {} if windows is None else windows
@@ -226,6 +228,13 @@ class Dataset:
 
     def _viewed(self, view: Callable[[Table], Table]) -> "Dataset":
         return Dataset(for_each_source(self._table, lambda table: view(sifted(table))))
+
+
+class _Named(dict[str, Any]):
+    """The columns that a filter's predicate gets."""
+
+    def __missing__(self, name: str) -> Any:
+        raise MissingNameError(f"The predicate has only {list(self)}. Add {name!r} to its names.")
 
 
 def from_arrays(nest: Any) -> Dataset:

@@ -12,7 +12,7 @@ from feedline.core.layout import Layout
 from feedline.core.ragged import RaggedArray, take
 from feedline.core.request import Request, Times
 from feedline.core.runs import offsets_of, owner_of
-from feedline.core.types import Batch, Column, Flags, Ints
+from feedline.core.types import Batch, Column, Ints
 from feedline.datasets.decoding import change_pieces
 from feedline.datasets.scanning import steps_of
 from feedline.datasets.table import Job, Table, View, digest
@@ -32,16 +32,12 @@ class _Window:
     distances: Ints | None = None
     single: str = ""
 
-    def steps(self, now: Ints, lengths: Ints, keys: Ints) -> tuple[Ints, Flags | None]:
-        """Return each row's steps, and for distances which of them lie in the sequence."""
-        if self.distances is not None:
-            wanted = np.add.outer(now, self.distances)
-            nearest = wanted.T.clip(0, lengths - 1).T
-            return nearest, wanted == nearest
+    def single_step(self, now: Ints, lengths: Ints, keys: Ints) -> Ints:
+        """Return the step that `single` names for each row."""
         if self.single == "future":
             draws = mix_all(keys, _FUTURE_DRAW) & (1 << 62) - 1
-            return lengths - 1 - draws % np.maximum(1, lengths - 1 - now), None
-        return (lengths - 1) * (self.single == "last"), None
+            return np.asarray(lengths - 1 - draws % np.maximum(1, lengths - 1 - now))
+        return (lengths - 1) * (self.single == "last")
 
 
 class Windows(View):
@@ -61,12 +57,17 @@ class Windows(View):
             if not columns and table.known_columns:
                 raise ArgumentError(f"{name!r} is no Steps field. Those are {list(timed)}.")
             self._windows |= dict.fromkeys(columns or [name], _window(name, given))
-        self._stored_lengths, self._slice, self._positions = steps_of(table), steps, positions
-        self._firsts, lengths = _sliced(self._stored_lengths, steps)
+        self._stored_lengths, self._positions = steps_of(table), positions
+        self._firsts, lengths, self._stride = _sliced(self._stored_lengths, steps)
         self._offsets = offsets_of(lengths)
         super().__init__(table.by_steps())
-        several = {column for column, window in self._windows.items() if not window.single}
-        self.roles = {n: replace(role, timed=n in several) for n, role in table.roles.items()}
+        shapes = {
+            c: () if w.distances is None else w.distances.shape for c, w in self._windows.items()
+        }
+        self.roles = {
+            name: replace(role, timed=bool(shapes.get(name)), window=shapes.get(name, ()))
+            for name, role in table.roles.items()
+        }
         self.cuts_steps, self._narrowed = False, False
 
     def __len__(self) -> int:
@@ -76,26 +77,31 @@ class Windows(View):
         return self.table.layout().of_steps(self._offsets)
 
     def fingerprint(self) -> str:
-        cut = "" if self._slice == slice(None) else repr(self._slice)
-        return digest(self.table.fingerprint(), f"windows{cut}", self._offsets)
+        moved = (self._firsts, str(self._stride)) if self._firsts.any() or self._stride > 1 else ()
+        return digest(self.table.fingerprint(), "windows", self._offsets, *moved)
 
     def prepare(self, request: Request, reader: Reader) -> Job:
         sequences = np.searchsorted(self._offsets, request.rows, "right") - 1
         now = request.rows - self._offsets[sequences]
         lengths = self._offsets[sequences + 1] - self._offsets[sequences]
         added: Batch = {"_position": now, "_length": lengths} if self._positions else {}
-        steps = {"": now}
+        firsts, stored = self._firsts[sequences], self._stored_lengths[sequences]
+        steps = {"": firsts + self._stride * now}  # By column, and counted as they are stored.
         for column, window in self._windows.items():
-            steps[column], mask = window.steps(now, lengths, request.keys)
-            added |= {} if mask is None else {f"_mask/{window.name}": mask}
+            if window.distances is None:
+                steps[column] = window.single_step(steps[""], stored, request.keys)
+            else:
+                wanted = np.add.outer(now, window.distances)
+                nearest = wanted.T.clip(0, lengths - 1)
+                steps[column] = (firsts + self._stride * nearest).T
+                added[f"_mask/{window.name}"] = wanted == nearest.T
 
-        spans, firsts, stride = {}, self._firsts[sequences], self._slice.step or 1
+        spans = {}
         for column, own in steps.items():  # From here on, steps count from the start of a span.
             flat = own.reshape(len(now), -1)
-            low, high = flat.min(axis=1), flat.max(axis=1)
-            spans[column] = np.stack([firsts + stride * low, firsts + stride * high + 1])
-            steps[column] = stride * (own.T - low).T
-        times = Times(self._stored_lengths[sequences], spans)
+            spans[column] = np.stack([flat.min(axis=1), flat.max(axis=1) + 1])
+            steps[column] = (own.T - spans[column][0]).T
+        times = Times(stored, spans)
         job = self.table.prepare(replace(request, rows=sequences, times=times), reader)
 
         def change(piece: Batch, rows: slice) -> Batch:
@@ -106,7 +112,7 @@ class Windows(View):
 
     def describe(self, row: int) -> str:
         sequence = owner_of(row, self._offsets)
-        step = self._firsts[sequence] + (row - self._offsets[sequence]) * (self._slice.step or 1)
+        step = self._firsts[sequence] + (row - self._offsets[sequence]) * self._stride
         return f"{self.table.describe(sequence)}, window of step {step}"
 
     def recipe(self) -> str | None:
@@ -117,8 +123,13 @@ class Windows(View):
         return (inner := self.table.recipe()) and f"{inner} {windows} {self._positions}"
 
     def only(self, names: Collection[str]) -> Table:
-        masks = {f"_mask/{window.name}": column for column, window in self._windows.items()}
-        view = self.over(self.table.only([masks.get(name, name) for name in names]))
+        sources = {f"_mask/{window.name}": column for column, window in self._windows.items()}
+        if self._positions:  # Any column over time gives these.
+            timed = [name for name, role in self.table.roles.items() if role.timed]
+            if not timed:
+                return self
+            sources |= dict.fromkeys(["_position", "_length"], timed[0])
+        view = self.over(self.table.only([sources.get(name, name) for name in names]))
         view._narrowed |= view is not self
         return view
 
@@ -160,15 +171,15 @@ def _window(name: str, given: WindowLike) -> _Window:
     return _Window(name, array.astype(np.int64))
 
 
-def _sliced(lengths: Ints, steps: slice) -> tuple[Ints, Ints]:
-    """Return the first step that a slice keeps of each sequence, and how many it keeps."""
+def _sliced(lengths: Ints, steps: slice) -> tuple[Ints, Ints, int]:
+    """Return the first step that a slice keeps of each sequence, how many, and its stride."""
     try:
-        forward = range(0)[steps].step > 0
+        stride = range(0)[steps].step
     except (TypeError, ValueError, IndexError):
-        forward = False
-    if not forward:
+        stride = 0
+    if not 0 < stride < 1 << 31:
         raise ArgumentError(f"steps must be a forward slice, as slice(None, -1) is, not {steps!r}.")
     distinct, places = np.unique(lengths, return_inverse=True)
     kept = [range(length)[steps] for length in distinct.tolist()]
     firsts, counts = np.array([(k.start, len(k)) for k in kept], np.int64).reshape(-1, 2).T
-    return firsts[places], counts[places]
+    return firsts[places], counts[places], stride

@@ -78,7 +78,7 @@ class Image:
     def parts(self) -> dict[str, Role]:
         shape = self.shape or (self.pixels.shape if self.pixels else None)
         channels = (*shape.static, 0)[2] if shape and shape.static else None
-        return {"": Role("mask" if self._mask else "image", self.animated, channels=channels)}
+        return {"": Role("mask" if self._mask else "image", timed=self.animated, channels=channels)}
 
     def needs(self) -> tuple[KeySpec, ...]:
         sizes = self.shape.needs() if self.shape else ()

@@ -13,6 +13,8 @@ class Role:
     kind: Literal["image", "mask", "boxes", "keypoints", "other"] = "other"
     timed: bool = False
     """Whether the axis after the rows' is time."""
+    window: tuple[int, ...] = ()
+    """The shape of the steps, if they are windows."""
     per_object: bool = False
     """Whether the next axis is the objects of a `Boxes` field."""
     channels: int | None = None
@@ -22,6 +24,11 @@ class Role:
     """For keypoints, which one each becomes in a flip."""
     class_names: tuple[str, ...] | None = None
     field: str = ""
+
+    @property
+    def time_axes(self) -> int:
+        """How many axes after the rows' are time."""
+        return len(self.window) or int(self.timed)
 
 
 def parts_of(field: Field) -> dict[str, Role]:

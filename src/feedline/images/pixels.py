@@ -117,8 +117,7 @@ class Pixels:
         return [range(*pair) for pair in edges if table[pair[0]]["format"] == RAW]
 
     def view(self, rows: range) -> Array:
-        """Return one of the `stretches` as `[N, H, W, C]`, which is valid while this table "
-        "lives."""
+        """Return pictures that are alike as `[N, H, W, C]`, valid while this table lives."""
         address, size, _, height, width, channels, type_, _ = self.table[rows.start].item()
         buffer = (ctypes.c_char * (size * len(rows))).from_address(address)
         return np.ndarray((len(rows), height, width, channels), dtype_of(type_), buffer)

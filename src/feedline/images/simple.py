@@ -15,6 +15,7 @@ from feedline.images.pixels import BMP, GIF, RAW, Pixels
 
 _AT_ONCE = 4 * MIB
 _CODES = 4096
+_VERSIONS = tuple(int.from_bytes(end, "little") for end in (b"F87a", b"F89a"))
 _PASSES = np.array([(0, 8), (4, 8), (2, 4), (1, 2), (0, 1)])  # Interlaced rows, and plain ones.
 _IMAGE, _EXTENSION, _CONTROL, _COMMENT = 0x2C, 0x21, 0xF9, 0xFE
 
@@ -70,6 +71,8 @@ def _bmp(data: Bytes, picture: Struct, out: Bytes) -> bool:
 def _gif(data: Bytes, picture: Struct, strings: Array, out: Bytes) -> bool:
     """Decode a first frame that is opaque and covers the whole picture."""
     size, pixels = picture["size"], i64(picture["height"]) * picture["width"]
+    if load32(data, 2) not in _VERSIONS:
+        return False
     palette, colours = 13, _palette_size(load8(data, 10))
     at = palette + 3 * colours
     while at + 8 < size and load8(data, at) == _EXTENSION:

@@ -11,18 +11,20 @@ from concurrent.futures import ThreadPoolExecutor
 from feedline.core.threads import submit
 from feedline.tfrecord.chunk import Chunk
 
+_MOST_CHUNKS = 4096  # A chunk that is forgotten here still advises for itself.
+
 
 class Advisor:
     """Knows the chunks of a pass that are claimed, and not yet read."""
 
     def __init__(self) -> None:
-        self._coming: deque[weakref.ref[Chunk]] = deque()
+        self._coming: deque[weakref.ref[Chunk]] = deque(maxlen=_MOST_CHUNKS)
         self._thread = ThreadPoolExecutor(1, "feedline-ahead")
 
     def expect(self, chunk: Chunk) -> None:
         """Take note of a new chunk."""
         with contextlib.suppress(IndexError):  # The thread takes from the same end.
-            while self._coming[0]() is None:
+            while (first := self._coming[0]()) is None or first.address:
                 self._coming.popleft()
         chunk.on_miss = self._hurry
         self._coming.append(weakref.ref(chunk))

@@ -50,6 +50,18 @@ class Transform(Step):
         targets = self.targets(batch, roles)
         return batch | self.changes(batch, targets, draws)
 
+    def roles_after(self, roles: Roles) -> dict[str, Role]:
+        def chosen(name: str, role: Role) -> bool:
+            if self.on is None:
+                return role.kind in self.default_kinds
+            return name in self.on or role.field in self.on
+
+        return {n: self.role_after(role) if chosen(n, role) else role for n, role in roles.items()}
+
+    def role_after(self, role: Role) -> Role:
+        """Return what a column that it acts on is afterwards."""
+        return role
+
     @abstractmethod
     def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
         """Return the columns that are new or changed."""

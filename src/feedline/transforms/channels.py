@@ -18,10 +18,8 @@ class ChannelsFirst(Transform):
     def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
         return {name: _moved(batch[name], name, role) for name, role in targets.items()}
 
-    def roles_after(self, roles: Roles) -> dict[str, Role]:
-        named = [name for name in self.on or () if name not in {r.field for r in roles.values()}]
-        targets = self.targets([*roles, *named], roles)
-        return dict(roles) | {n: replace(role, channels_first=True) for n, role in targets.items()}
+    def role_after(self, role: Role) -> Role:
+        return replace(role, channels_first=True)
 
 
 def _moved(column: Column, name: str, role: Role) -> Column:

@@ -1,6 +1,7 @@
 """A column as a flat run of items, such as pictures or boxes, whatever axes lie above them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -81,29 +82,37 @@ def loaded(column: Column) -> Column:
 def picture_items(column: Column, name: str, role: Role) -> Items:
     """Return a column's pictures, as `Pictures`."""
 
-    def dense_levels(array: Array, levels: int) -> int:
-        # A function may have taken an axis away. If the last is still the channels, it was another.
-        last = array.shape[-1]
-        few = last <= (1 if role.channels == 0 else _MOST_CHANNELS)
-        if role.kind != "other" and (few or last == role.channels):
-            return max(array.ndim - 4, 0)
-        declared = role.timed + role.per_object - levels
-        return max(array.ndim - 4, min(declared, array.ndim - 3))
-
     if role.channels_first:
-        raise _channels_first(name)
-    items = Items.of(loaded(column), dense_levels)
+        raise channels_first_error(name)
+    items = Items.of(loaded(column), functools.partial(_axes_above_pictures, role))
     if isinstance(values := items.values, Pictures):
         return items
     if not isinstance(values, list) and np.ndim(values) < 3:
         raise ArgumentError(f"{name!r} does not hold pictures. Check on=, and the field's shape.")
     for shape in map(np.shape, values[:1] if role.kind != "other" else ()):
         if len(shape) == 3 and shape[0] <= _MOST_CHANNELS < shape[2] != role.channels:
-            raise _channels_first(name)
+            raise channels_first_error(name)
     return Items(Pictures.of(values, repr(name), mask=role.kind == "mask"), items.levels)
 
 
-def _channels_first(name: str) -> ArgumentError:
+def _axes_above_pictures(role: Role, array: Array, levels: int) -> int:
+    """Return how many axes of an array, after its first, lie above the pictures."""
+    with_channels = max(array.ndim - 4, 0)
+    without = min(role.time_axes + role.per_object - levels, array.ndim - 3)
+    if without <= with_channels:
+        return with_channels
+    # An axis is missing. Either the pictures have no channels, or a function took time away.
+    last, steps = array.shape[-1], array.shape[1 : 1 + len(role.window)]
+    if role.window and not levels and steps[0] > role.window[0]:
+        return with_channels
+    if role.kind == "other":
+        return without
+    usual = (1,) if role.channels == 0 else (1, 3) if steps == role.window != () else (1, 2, 3, 4)
+    return with_channels if last in (role.channels, *usual) else without
+
+
+def channels_first_error(name: str) -> ArgumentError:
+    """Return the error for a transform that would mistake the axes of a picture."""
     return ArgumentError(
         f"{name!r} has its channels first, and transforms need [height, width, channels]. Move "
         "the channels last of all, with ChannelsFirst()."

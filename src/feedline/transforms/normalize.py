@@ -15,7 +15,7 @@ from feedline.images.pictures import Pictures
 from feedline.images.pixels import BLANK, FLOAT32, Pixels, load_floats
 from feedline.transforms.base import On, Roles, Transform
 from feedline.transforms.draws import Draws
-from feedline.transforms.items import Items, change_pictures, loaded
+from feedline.transforms.items import Items, change_pictures, channels_first_error, loaded
 from feedline.transforms.options import number
 
 _BLOCK = 1024
@@ -42,6 +42,8 @@ class Normalize(Transform):
         return {name: self._normalized(batch[name], name, role) for name, role in targets.items()}
 
     def _normalized(self, column: Column, name: str, role: Role) -> Column:
+        if role.channels_first and len(self._shape) == 1:  # The means would run along the width.
+            raise channels_first_error(name)
         items = Items.of(column := loaded(column))
         if isinstance(items.values, Deferred | list) and len(self._shape) < 2:
             return change_pictures(column, name, role, self._later)

@@ -1,6 +1,6 @@
 """The transform from classes to vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,9 @@ class OneHot(Transform):
 
     def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
         return {name: self._encoded(batch[name], name, role) for name, role in targets.items()}
+
+    def role_after(self, role: Role) -> Role:
+        return replace(role, channels=self.depth)
 
     def _encoded(self, column: Column, name: str, role: Role) -> Column:
         items = Items.of(column := loaded(column))
@@ -81,9 +84,8 @@ class _OneHot:
 
 def _encode(classes: Array, vectors: Floats, strict: bool) -> int:
     """Fill `vectors`. Returns the flat position of a class that is refused, or -1."""
-    return _one_hot(
-        np.ascontiguousarray(classes).reshape(-1), vectors.reshape(-1, vectors.shape[-1]), strict
-    )
+    flat = np.ascontiguousarray(classes, classes.dtype.newbyteorder("=")).reshape(-1)
+    return _one_hot(flat, vectors.reshape(-1, vectors.shape[-1]), strict)
 
 
 def _outside(value: int, depth: int) -> str:

@@ -52,7 +52,7 @@ class Pad(Transform):
     def changes(self, batch: Batch, targets: Roles, draws: Draws) -> Batch:
         changed = {}
         for name, role in targets.items():
-            depth = 0 if self.axis else role.timed if role.per_object else None
+            depth = 0 if self.axis else role.time_axes if role.per_object else None
             mask = f"_mask/{role.field}"
             changed[name], changed[mask] = self._padded(batch[name], name, depth, role.per_object)
             if self.axis and (inner := batch.get(mask)) is not None:  # It has the items' axis too.

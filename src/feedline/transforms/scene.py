@@ -68,12 +68,11 @@ class Scene:
         for name, role in self._roles.items():
             if role.kind == "boxes":
                 items = self._objects(name)
-                *outer, inner = (level.offsets for level in items.levels)
-                if not outer:
-                    return RaggedArray(items.values, inner)
-                frames = np.minimum(outer[0][:-1] + 1, outer[0][1:]) - outer[0][:-1]
-                boxes = RaggedArray(items.values, inner)[outer[0][:-1][frames > 0]]
-                return RaggedArray(boxes.values, boxes.offsets[offsets_of(frames)])
+                boxes = RaggedArray(items.values, items.levels[-1].offsets)
+                frames = Items(None, items.levels[:-1]).row_offsets(self._rows)
+                filled = frames[1:] > frames[:-1]
+                boxes = boxes[frames[:-1][filled]] if role.timed else boxes
+                return RaggedArray(boxes.values, boxes.offsets[offsets_of(filled)])
         return RaggedArray(np.empty((0, 4), np.float32), np.zeros(self._rows + 1, np.int64))
 
     def change_pictures(self, change: Callable[[Pictures, Items], Pictures]) -> None:
@@ -157,14 +156,13 @@ class Scene:
                 self.columns[name] = _keeping(self.columns[name], kept[role.field], role)
 
     def _objects(self, name: str) -> Items:
-        column, timed = self.columns[name], self._roles[name].timed
-        inner = column.values if timed and isinstance(column, RaggedArray) else column
-        if not isinstance(inner, RaggedArray) or inner.width is not None:
+        items, depth = Items.of(self.columns[name]), self._roles[name].time_axes
+        if len(items.levels) <= depth or items.levels[depth].width is not None:
             raise ArgumentError(
                 f"{name!r} is padded, and padding must not be moved like a real object. Put Pad "
                 "after the crops, flips and rotations."
             )
-        return Items.of(column)
+        return items
 
 
 def _mapped(points: Array, matrices: Array) -> Array:
@@ -187,8 +185,6 @@ def _areas(boxes: Array) -> Array:
 
 def _keeping(column: RaggedArray, kept: Flags, role: Role) -> Any:
     """Return a column of a `Boxes` field with only some of its objects."""
-    objects = column.values if role.timed else column
-    fewer = RaggedArray(
-        take(objects.values, np.flatnonzero(kept)), offsets_of(kept)[objects.offsets]
-    )
-    return column.with_values(fewer) if role.timed else fewer
+    *outer, objects = Items.of(column).levels[: role.time_axes + 1]
+    values = take(objects.values, np.flatnonzero(kept))
+    return Items(None, tuple(outer)).rebuilt(RaggedArray(values, offsets_of(kept)[objects.offsets]))

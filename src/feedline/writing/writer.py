@@ -120,8 +120,8 @@ class Writer:
         with self._lock:
             if self._refusal == _CLOSED:
                 return
-            if self._refusal:
-                raise ArgumentError(self._refusal)
+            if self._refusal or not self._finalizer.alive:  # It also runs when Python exits.
+                raise ArgumentError(self._refusal or _FAILED)
             try:
                 self._encode_gathered()
                 for shard in range(len(self._outputs)):
@@ -190,7 +190,7 @@ def _discard(
 
 def _disown_all() -> None:
     for writer in _writers:
-        writer._refusal, writer._lock = _FORKED, threading.Lock()
+        writer._refusal, writer._lock = writer._refusal or _FORKED, threading.Lock()
 
 
 os.register_at_fork(after_in_child=_disown_all)
