@@ -166,7 +166,7 @@ def test_any_bytes_give_a_batch_or_an_error(data):
             SequenceExample.FromString(data)
 
 
-@given(st.lists(st.tuples(st.sampled_from([0, 1, 3, 16, 30, 31]), st.integers(1, 5)), max_size=6))
+@given(st.lists(st.tuples(st.sampled_from([0, 1, 3, 16, 30, 31]), st.integers(1, 70)), max_size=6))
 def test_runs_of_steps_that_are_alike(runs):
     counts = [count for count, repeats in runs for _ in range(repeats)]
     floats = [np.arange(count) + t / 2 for t, count in enumerate(counts)]

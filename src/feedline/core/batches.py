@@ -48,25 +48,25 @@ def columns_of(batch: Batch) -> Iterator[Column]:
         yield from (item,) if type(item) is np.ndarray else columns_of(item)
 
 
-def cut(batch: Batch, bounds: Sequence[int]) -> list[Batch]:
-    """Return views of the rows of `batch` between each bound and the next."""
+def cut(batch: Batch, bounds: Sequence[int]) -> Iterator[Batch]:
+    """Yield views of the rows of `batch` between each bound and the next."""
     if len(bounds) == 2:
-        return [batch]
+        return iter([batch])
     slices = list(itertools.starmap(slice, itertools.pairwise(bounds)))
     size = bounds[1]
     even = size and list(bounds) == list(range(0, bounds[-1] + 1, size))
 
-    def pieces(item: Batch) -> list[Batch]:
+    def pieces(item: Batch) -> Iterator[Batch]:
         if even and type(item) is np.ndarray:  # Twice as quick as slicing.
-            return list(item.reshape(len(slices), size, *item.shape[1:]))
+            return iter(item.reshape(len(slices), size, *item.shape[1:]))
         if not isinstance(item, dict | tuple):
-            return list(map(item.__getitem__, slices))
+            return map(item.__getitem__, slices)
         if not item:
-            return [type(item)() for _ in slices]
+            return (type(item)() for _ in slices)
         if isinstance(item, tuple):
-            return [_same_tuple(item, row) for row in zip(*map(pieces, item), strict=True)]
+            return (_same_tuple(item, row) for row in zip(*map(pieces, item), strict=True))
         rows = zip(*map(pieces, item.values()), strict=True)
-        return list(map(dict, map(zip, itertools.repeat(list(item)), rows)))
+        return map(dict, map(zip, itertools.repeat(list(item)), rows))
 
     return pieces(batch)
 

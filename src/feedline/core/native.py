@@ -19,7 +19,7 @@ from feedline.core.types import Array
 SLACK = 72
 """Bytes that must be readable after any record, so that kernels may load whole words and masks."""
 
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 _word_at = ctypes.c_int64.from_address
@@ -97,6 +97,19 @@ def array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
         return array._getvalue()
 
     return array_type(types.int64, types.int64, dtype), generate
+
+
+@intrinsic
+def stack_page(_: Any) -> Any:
+    """`stack_page()` is the address of `PAGE` bytes that last until its caller returns."""
+
+    def generate(_: Any, builder: Any, *__: Any) -> Any:
+        with builder.goto_entry_block():
+            page = builder.alloca(_BYTE, PAGE)
+        page.align = CACHE_LINE
+        return builder.ptrtoint(page, _INT64)
+
+    return types.int64(), generate
 
 
 def _pointer(context: Any, builder: Any, type_: Any, data: Any, position: Any, size: Any) -> Any:

@@ -17,7 +17,7 @@ from feedline.core.request import Request
 from feedline.core.types import Batch, Ints
 from feedline.datasets.arrays import ArrayTable
 from feedline.datasets.concatenation import Concatenation
-from feedline.datasets.decoding import decode, decode_until_error
+from feedline.datasets.decoding import batches_of, decode, decode_until_error
 from feedline.datasets.display import html_table
 from feedline.datasets.mixture import for_each_source, mixture_in, mixture_of, settled
 from feedline.datasets.packing import Packed
@@ -95,7 +95,8 @@ class Dataset:
         start, count = 0, 1
         while start < len(self):
             rows = np.arange(start, min(start + count, len(self)))
-            batches, error = decode_until_error(self._settled, _single_rows(rows))
+            pieces, error = decode_until_error(self._settled, request := _single_rows(rows))
+            batches = pieces if error else list(batches_of(pieces, request))
             start += count
             count = min(256, 1 + _AT_ONCE // (1 + size_in_memory(batches[:1])))
             yield from map(_only_row, batches)

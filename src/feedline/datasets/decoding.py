@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from feedline.core.batches import cut, join, map_columns
 from feedline.core.deferred import resolved
@@ -13,9 +13,12 @@ from feedline.datasets.table import Job, Table
 from feedline.tfrecord.reader import Reader
 
 
-def batches_of(pieces: list[Batch], request: Request) -> list[Batch]:
-    """Return a job's pieces as a piece for each batch."""
-    return cut(pieces[0], request.bounds) if len(pieces) == 1 else pieces
+def batches_of(pieces: list[Batch], request: Request) -> Iterator[Batch]:
+    """Yield a job's pieces as a piece for each batch, and keep none that it has yielded."""
+    if len(pieces) == 1:
+        return cut(pieces.pop(), request.bounds)
+    pieces.reverse()
+    return (pieces.pop() for _ in range(len(pieces)))
 
 
 def as_one(pieces: list[Batch]) -> Batch:
@@ -39,6 +42,11 @@ def change_pieces(
 
 def decode(table: Table, request: Request, job: Job | None = None) -> list[Batch]:
     """Return the finished batches of `request`. With no job, they are read past any cache."""
+    return list(batches_of(finished_pieces(table, request, job), request))
+
+
+def finished_pieces(table: Table, request: Request, job: Job | None) -> list[Batch]:
+    """Return the pieces of a job with no work left to do, and with the request's extras."""
     with table.locating_errors(request.rows):
         pieces = (job or table.prepare(request, Reader()))()
         pieces = change_pieces(pieces, request, lambda piece, _: resolved(piece))
@@ -46,7 +54,7 @@ def decode(table: Table, request: Request, job: Job | None = None) -> list[Batch
         need_dict(pieces[0], f"take {', '.join(request.extras)}")
         extras = [request.extras] if len(pieces) == 1 else cut(request.extras, request.bounds)
         pieces = list(map(operator.or_, pieces, extras))
-    return batches_of(pieces, request)
+    return pieces
 
 
 def need_dict(batch: Batch, purpose: str) -> None:
@@ -61,9 +69,9 @@ def need_dict(batch: Batch, purpose: str) -> None:
 def decode_until_error(
     table: Table, request: Request, job: Job | None = None
 ) -> tuple[list[Batch], Exception | None]:
-    """Return the batches before the first that fails, and its error, to raise at its own step."""
+    """Return finished pieces, or the batches before the first that fails and its error."""
     try:
-        return decode(table, request, job), None
+        return finished_pieces(table, request, job), None
     except Exception as error:
         if len(request.bounds) == 2 or (table.remote and isinstance(error, StorageError)):
             return [], error

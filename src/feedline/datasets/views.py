@@ -78,7 +78,7 @@ class Mapped(View):
             return cut_steps(piece, self.roles, times[rows]) if times else piece
 
         def mapped() -> list[Batch]:
-            pieces = batches_of(job(), request) if self.step.per_batch else job()
+            pieces = list(batches_of(job(), request)) if self.step.per_batch else job()
             return change_pieces(pieces, request, change)
 
         return mapped

@@ -6,7 +6,7 @@ import itertools
 import operator
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from feedline.core.memory import Recycler, release_now_and_then
 from feedline.core.request import Request
 from feedline.core.threads import submit
 from feedline.core.types import Batch
-from feedline.datasets.decoding import decode, decode_until_error
+from feedline.datasets.decoding import batches_of, decode_until_error, finished_pieces
 from feedline.datasets.table import Job, Table
 from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget
@@ -35,7 +35,8 @@ _LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool fr
 
 @dataclass
 class _Result:
-    batches: deque[Batch]
+    batches: Iterator[Batch]
+    """Cutting them on the caller's thread, which also frees them, costs half as much."""
     error: Exception | None
     size: int
     work: float
@@ -92,8 +93,8 @@ class Pipeline:
                 result = self._wait_for(task)
                 self._top_up()
                 bounds = task.request.bounds
-                for i in range(len(result.batches)):
-                    yield result.batches.popleft(), bounds[i + 1] - bounds[i], result.damage.get(i)
+                for i, batch in enumerate(result.batches):
+                    yield batch, bounds[i + 1] - bounds[i], result.damage.get(i)
                 if result.error:
                     raise result.error
                 self._used -= task.cost
@@ -186,18 +187,20 @@ class Pipeline:
         release_now_and_then()
         work, began, reading = time.thread_time(), time.perf_counter(), read_clock()
         with self._recycler.serving():
-            batches, error, damage = self._decode(request, job, held)
-        sample = batches[:: max(1, len(batches) // 2)]
-        size = size_in_memory(sample) * len(batches) // max(1, len(sample))
+            pieces, error, damage = self._decode(request, job, held)
+        sample = pieces[:: max(1, len(pieces) // 2)]
+        size = size_in_memory(sample) * len(pieces) // max(1, len(sample))
+        batches = iter(pieces) if error else batches_of(pieces, request)
         if self._finish:
-            decoded, batches = batches, []
+            finished = []
             try:
-                for batch in decoded:
-                    batches.append(self._finish(batch))
+                for batch in batches:
+                    finished.append(self._finish(batch))
             except Exception as failure:
                 error = failure
+            batches = iter(finished)
         work, elapsed = time.thread_time() - work, time.perf_counter() - began
-        return _Result(deque(batches), error, size, work, elapsed, read_clock() - reading, damage)
+        return _Result(batches, error, size, work, elapsed, read_clock() - reading, damage)
 
     def _decode(
         self, request: Request, job: Job, held: list[list[Chunk]]
@@ -205,7 +208,7 @@ class Pipeline:
         if not self._table.skips:
             return *decode_until_error(self._table, request, job), {}
         with contextlib.suppress(Exception):  # It comes again below, at its own step.
-            return decode(self._table, request, job), None, {}
+            return finished_pieces(self._table, request, job), None, {}
         batches, damage, reader = [], {}, Reader.holding(held)
         try:
             for number, single in enumerate(request.single_batches()):

@@ -9,12 +9,14 @@ import numpy as np
 from feedline.core.kernel import helper, inline
 from feedline.core.native import (
     CACHE_LINE,
+    PAGE,
     array_at,
     copy_bytes,
     load8,
     load32,
     load64,
     prefetch,
+    stack_page,
     store64,
     trailing_zeros,
 )
@@ -37,6 +39,7 @@ from feedline.protos.wire import (
 
 _ONE_FLOAT = 1 << 3 | FIXED32
 _ONE_INTEGER = 1 << 3 | VARINT
+_STAGED = 1024  # Bytes at a time. With few, reading and writing overlap.
 
 
 @inline
@@ -80,18 +83,8 @@ def read_alike(
     size, done = count * width_of(kind), 0
     values = array_at(out, max(0, most) * size, np.uint8)
     if kind == FLOATS and size < 124:
-        head = FIELD_1 | (size + 4) << 8 | feature_head(FLOATS, size) << 16
-        # Whole lines are copied, so the last steps that would fit are left to the caller.
-        most = min(most - 2 * CACHE_LINE // size, (end - position) // (size + 6))
-        while done < most and load64(data, position) & 0xFFFFFFFFFFFF == head:
-            prefetch(data.ctypes.data + position + 32 * CACHE_LINE)
-            to, start = done * size, position + 6
-            prefetch(out + to + 32 * CACHE_LINE)
-            copy_bytes(values, to, data, start, CACHE_LINE)
-            if size > CACHE_LINE:
-                copy_bytes(values, to + CACHE_LINE, data, start + CACHE_LINE, CACHE_LINE)
-            position, done = position + size + 6, done + 1
-    elif kind == INTEGERS and count == 1:
+        return _read_floats(data, position, size, min(most, (end - position) // (size + 6)), values)
+    if kind == INTEGERS and count == 1:
         while done < most and position < end:
             stop = position + 2 + load8(data, position + 1)
             prefetch(out + 8 * done + 16 * CACHE_LINE)
@@ -101,6 +94,25 @@ def read_alike(
             store64(values, 8 * done, first_varint(bits))
             position, done = stop, done + 1
     return done, position
+
+
+@inline
+def _read_floats(data: Bytes, position: int, size: int, most: int, out: Bytes) -> tuple[int, int]:
+    """Steps are copied as whole lines to the stack, and from there many at a time."""
+    head = FIELD_1 | (size + 4) << 8 | feature_head(FLOATS, size) << 16
+    staged, done = array_at(stack_page(), PAGE, np.uint8), 0
+    while True:
+        to, limit = 0, min(most - done, _STAGED // size) * size
+        while to < limit and load64(data, position) & 0xFFFFFFFFFFFF == head:
+            prefetch(data.ctypes.data + position + 32 * CACHE_LINE)
+            copy_bytes(staged, to, data, position + 6, CACHE_LINE)
+            if size > CACHE_LINE:
+                copy_bytes(staged, to + CACHE_LINE, data, position + 6 + CACHE_LINE, CACHE_LINE)
+            position, to = position + size + 6, to + size
+        if to == 0:
+            return done, position
+        stream_bytes(out, done * size, staged, 0, to)
+        done += to // size
 
 
 @inline
