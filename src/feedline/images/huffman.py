@@ -30,6 +30,7 @@ _RESTART_INTERVAL, _IN_SCAN, _SCAN_COMPONENTS = 372, 440, 448
 _ACROSS, _DOWN, _BLOCKS, _MEMBERS, _ENTROPY = 480, 484, 488, 492, 616
 _TABLE_NUMBERS, _DECODE_MCU = 20, 8
 
+_MOST_BLOCKS = 10  # In an MCU. libjpeg refuses more.
 _STATE = np.dtype(
     [
         *(
@@ -37,11 +38,11 @@ _STATE = np.dtype(
             for name in ("data", "size", "position", "failed", "until_restart", "restarts")
         ),
         ("last_dc", "i8", 4),
-        ("numbers", "i8", (4, 2)),  # For each component, which two tables it uses.
+        ("tables", "i8", (_MOST_BLOCKS + 1, 2)),  # The addresses of the two for each block.
         ("spare", "i2", 64),  # Takes the values of a block that nobody wants.
     ]
 )
-_TABLES_START = _STATE.itemsize
+_TABLES_START, _TABLE_SIZE = _STATE.itemsize, TABLE.itemsize
 LASTING = (_TABLES_START + 8 * TABLE.itemsize + 63) & -64
 """The bytes of state and tables, which last from one picture to the next."""
 _OVERRUN = 4096  # More than the longest MCU, which is all that is read before the end is noticed.
@@ -78,11 +79,13 @@ def take_over(decompressor: Bytes, lasting: int, scratch: Bytes) -> bool:
     if not one_scan or load64(decompressor, _PROGRESSIVE_AND_ARITHMETIC):
         return False
     state, tables = array_at(lasting, 1, _STATE)[0], array_at(lasting + _TABLES_START, 8, TABLE)
-    for c in range(count):
+    for b in range(load32(decompressor, _BLOCKS)):
+        c = load32(decompressor, _MEMBERS + 4 * b)
         component = array_at(load64(decompressor, _SCAN_COMPONENTS + 8 * c), 32, np.uint8)
         for ac in range(2):
-            number = state["numbers"][c, ac] = 4 * ac + load32(component, _TABLE_NUMBERS + 4 * ac)
+            number = 4 * ac + load32(component, _TABLE_NUMBERS + 4 * ac)
             update_table(tables[number], load64(decompressor, _TABLES + 8 * number), ac)
+            state["tables"][b, ac] = lasting + _TABLES_START + number * _TABLE_SIZE
         state["last_dc"][c] = 0
     source = array_at(load64(decompressor, _SOURCE), 2, np.int64)
     interval = load32(decompressor, _RESTART_INTERVAL)
@@ -126,8 +129,7 @@ def _unstuff(data: Bytes, restarts: int, out: Bytes) -> int:
 def _decode_mcu(address: int, blocks: int) -> int:
     """Decode the next few blocks into those that `blocks` lists, unless it is 0."""
     decompressor = array_at(address, STATE_SIZE, np.uint8)
-    lasting = load64(decompressor, _CLIENT)
-    state, tables = array_at(lasting, 1, _STATE)[0], array_at(lasting + _TABLES_START, 8, TABLE)
+    state = array_at(load64(decompressor, _CLIENT), 1, _STATE)[0]
     data, position = array_at(state["data"], state["size"] + _OVERRUN, np.uint8), state["position"]
     if state["until_restart"] == 0:
         position = (position + 7 & -8) + 16
@@ -138,10 +140,13 @@ def _decode_mcu(address: int, blocks: int) -> int:
         for c in range(4):
             state["last_dc"][c] = 0
     state["until_restart"] -= 1
+    dc_at, ac_at = state["tables"][0]
     for b in range(0 if state["failed"] else load32(decompressor, _BLOCKS)):
         c = load32(decompressor, _MEMBERS + 4 * b)
         out = array_at(blocks, b + 1, np.int64)[b] if blocks else i64(state["spare"].ctypes.data)
-        dc, ac = tables[state["numbers"][c, 0]], tables[state["numbers"][c, 1]]
+        dc, ac = array_at(dc_at, 1, TABLE)[0], array_at(ac_at, 1, TABLE)[0]
+        # The end of a block is mispredicted, so what the next one needs is loaded before it.
+        dc_at, ac_at = state["tables"][b + 1]
         block = array_at(out, 64, np.int16)
         position = _decode_block(data, position, dc, ac, block)
         if not 0 <= position <= 8 * state["size"]:
@@ -153,19 +158,27 @@ def _decode_mcu(address: int, blocks: int) -> int:
 
 
 @inline
+def _bits_at(data: Bytes, position: int, skip: int) -> int:
+    """Return 57 bits or more, from `skip` bytes after a bit's position, and then zeros."""
+    return int(swap_bytes(load64(data, (position >> 3) + skip)) << (position & 7))
+
+
+@inline
 def _decode_block(data: Bytes, position: int, dc: Struct, ac: Struct, block: Array) -> int:
     """Decode a block that starts at a bit's position, and return where it ends, or -1."""
-    bits = swap_bytes(load64(data, position >> 3)) << (position & 7)
-    entry, k, pairs = one_symbol(dc, bits), 0, ac["pairs"]
-    block[0] = value_of(bits, entry)
+    first_bits, ahead = _bits_at(data, position, 0), _bits_at(data, position, 8)
+    bits = first_bits | shift_right(_bits_at(data, position, 7), 56)
+    entry, k, pairs = one_symbol(dc, first_bits), 0, ac["pairs"]
+    block[0] = value_of(first_bits, entry)
     if entry == 0:
         return -1
     while k < 63:
-        # An entry takes at most 27 bits, so the word from before the last one still holds the next.
-        # No lookup waits for a load.
+        # `bits` is the next 64, and `ahead` those after. So a lookup waits only for the one before,
+        # and not for the load that refills them.
         following = bits << (entry & 63)
-        position += entry & 0xFF  # The same bits, and the shift need not wait for a mask.
-        bits = swap_bytes(load64(data, position >> 3)) << (position & 7)
+        bits = following | shift_right(ahead, -entry & 63)
+        position += entry & 0xFF  # The same bits, and the shifts need not wait for a mask.
+        ahead = _bits_at(data, position, 8)
         entry = pairs[np.uint64(shift_right(following, 64 - PEEK))]
         first = k + (entry >> 32 & 0xFF)
         if first < 63:

@@ -181,7 +181,14 @@ class Pipeline:
                 self._advisor.expect(chunk)
             elif fits:
                 chunk.start()
+        if fits and self._budget.decoded is None and not self._table.remote:
+            for chunk in news.chunks[1:]:  # The first request runs alone, so others read for it.
+                submit(self._workers, functools.partial(self._read, chunk))
         return news
+
+    def _read(self, chunk: Chunk) -> None:
+        with self._recycler.serving():
+            chunk.read_unless_begun()
 
     def _run(self, request: Request, job: Job, held: list[list[Chunk]]) -> _Result:
         release_now_and_then()

@@ -1,5 +1,6 @@
 """Framed records, from columns or from payloads."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,22 +22,15 @@ class Encoder:
     """Encodes the rows of some columns as Examples, or frames payloads as they are."""
 
     def __init__(self, columns: Sequence[Lists] = (), payloads: Spans | None = None) -> None:
-        names = Spans.of([column.name.encode() for column in columns])
+        names = _encoded(tuple([column.name for column in columns]))
         self._owners = columns, names, payloads
         self._payloads = _NO_PAYLOADS if payloads is None else payloads.table
-        rows = [
-            (
-                column.kind,
-                *name,
-                address_of(
-                    column.values.table if isinstance(column.values, Spans) else column.values
-                ),
-                column.count,
-                0 if column.ranges is None else address_of(column.ranges),
-            )
-            for column, name in zip(columns, names.table.tolist(), strict=True)
-        ]
-        self._sources = np.array(rows, SOURCE)
+        self._sources = sources = np.empty(len(columns), SOURCE)
+        sources["name"], sources["name_size"] = names.table.T
+        sources["kind"], sources["count"] = [c.kind for c in columns], [c.count for c in columns]
+        values = [column.values for column in columns]
+        sources["values"] = [address_of(v.table if isinstance(v, Spans) else v) for v in values]
+        sources["ranges"] = [0 if c.ranges is None else address_of(c.ranges) for c in columns]
 
     def fill(self, buffer: Bytes, used: int, rows: range) -> tuple[range, int, int]:
         """Append as many of `rows` as fit.
@@ -49,6 +43,11 @@ class Encoder:
         if need > LARGEST_RECORD:
             raise ArgumentError("A record is past the limit of 2 GiB. Write it as several records.")
         return rows[done:], used, need
+
+
+@functools.lru_cache(8)
+def _encoded(names: tuple[str, ...]) -> Spans:
+    return Spans.of([name.encode() for name in names])
 
 
 @kernel
