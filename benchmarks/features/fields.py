@@ -45,6 +45,8 @@ def lists(path, label, rows, longest):
     yield case("Fixed as uint8", {"x": dense}, small, spec, lambda b: tf.cast(b["x"], tf.uint8))
     yield case("Ragged floats", {"x": floats}, fl.Ragged("float32"), {"x": Ragged(tf.float32)})
     yield case("Ragged bytes", {"x": words}, fl.Ragged("bytes"), {"x": Ragged(tf.string)})
+    unique = fl.RaggedArray(np.char.mod(b"id%d", range(len(ids.values))).astype("O"), ids.offsets)
+    yield case("Ragged unique bytes", {"x": unique}, fl.Ragged("bytes"), {"x": Ragged(tf.string)})
     raw, spec = {"x": [row.tobytes() for row in dense]}, {"x": Fixed((), tf.string)}
     field = fl.Raw("int64", longest)
     yield case("Raw", raw, field, spec, lambda b: tf.io.decode_raw(b["x"], tf.int64))

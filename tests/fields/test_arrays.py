@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -144,3 +146,42 @@ def test_a_field_of_the_users_own(tmp_path):
     assert dataset[0] == {"x": 1.5}
     with pytest.raises(fl.DataError, match=r"record 1.*nothing to average"):
         dataset[1]
+
+
+@pytest.mark.parametrize("distinct", [40, 3000, 150_000])
+def test_many_repeated_words_keep_their_own_bytes(distinct):
+    """Words that repeat share an object. These differ only in a last byte, or in trailing zeros."""
+    random = np.random.default_rng(distinct)
+    alike = [
+        stem * size + end
+        for stem in (b"\0", b"\xff")
+        for size in (0, 1, 6, 7, 8, 13, 14, 15, 16, 130, 5000)
+        for end in (b"", b"\0", b"\1")
+    ]
+    words = np.array(alike + [b"%d" % n for n in range(distinct)], object)
+    for _ in range(4):
+        picks = random.integers(0, len(words), 60_000)
+        picks[::10] = random.integers(0, len(alike), 6000)
+        expected = words[picks].tolist()
+        assert column(fl.Ragged("bytes"), {"x": expected}).values.tolist() == expected
+
+
+def test_a_shared_word_is_held_once_for_each_use():
+    def parsed():
+        return column(fl.Ragged("bytes"), {"x": [b"a word that rep"] * 20_000}).values
+
+    parsed()  # This makes room, if earlier words have taken it all.
+    word = parsed()[0]
+    unused, values = sys.getrefcount(word), parsed()
+    assert sys.getrefcount(word) == unused + len(values)
+    del values
+    assert sys.getrefcount(word) == unused
+
+
+def test_threads_that_share_words_give_the_stored_rows(tmp_path):
+    words = np.array([b"%d" % n for n in range(100_000)], object)
+    rows = words[np.random.default_rng(0).zipf(1.1, (400, 2000)) % len(words)]
+    with fl.Writer(path := tmp_path / "words") as writer:
+        writer.write_batch({"x": rows})
+    loader = fl.Loader(fl.open(path, {"x": fl.Fixed("bytes", 2000)}), 10, threads=6)
+    assert_array_equal(np.concatenate([batch["x"] for batch in loader]), rows)

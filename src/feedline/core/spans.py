@@ -7,18 +7,11 @@ from typing import Self
 import numpy as np
 
 from feedline.core import memory
-from feedline.core.kernel import brief_kernel, kernel, lock_again, unlock_for
-from feedline.core.native import SLACK, address_of, array_at, c_function, copy_bytes, load64
-from feedline.core.options import KIB
+from feedline.core.kernel import brief_kernel, kernel
+from feedline.core.native import SLACK, address_of, array_at, load64
 from feedline.core.streaming import end_streams, stream_bytes
+from feedline.core.strings import objects_of
 from feedline.core.types import Array, Bytes, Flags, Ints
-
-_LARGE = 4 * KIB
-_CONTENT = bytes.__basicsize__ - 1  # Where in its object a string starts.
-
-_new_bytes = c_function("PyBytes_FromStringAndSize", "intp", "intp", "intp")
-_release = c_function("Py_DecRef", "void", "intp")
-_clear_error = c_function("PyErr_Clear", "void")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +47,7 @@ class Spans:
 
     def to_objects(self) -> Array:
         """Return the strings as an object array of `bytes`."""
-        objects = np.empty(len(self), object)
-        if not _make_objects(self.table, address_of(objects)):
-            raise MemoryError(f"Unable to allocate {self.total} bytes.")
-        return objects
+        return objects_of(self.table)
 
     def among(self, words: Sequence[bytes]) -> Flags:
         """Return which strings are one of a few `words`, of up to seven bytes each."""
@@ -76,28 +66,6 @@ class Spans:
         joined, table = memory.empty(self.total + SLACK), np.empty_like(self.table)
         _join(self.table, joined, table)
         return Spans(table, joined)
-
-
-@brief_kernel
-def _make_objects(table: Ints, objects: int) -> bool:
-    """Large objects are made empty, and are filled once the GIL is released."""
-    slots, unfilled = array_at(objects, len(table), np.int64), 0
-    for i in range(len(table)):
-        address, size = table[i, 0], table[i, 1]
-        made = _new_bytes(address if size < _LARGE else 0, size)
-        if made == 0:
-            _clear_error()
-            return False
-        _release(slots[i])  # The None that NumPy put there.
-        slots[i], unfilled = made, unfilled + size * (size >= _LARGE)
-    state = unlock_for(unfilled // KIB)
-    for i in range(len(table) if unfilled else 0):
-        size = table[i, 1]
-        if size >= _LARGE:
-            source = array_at(table[i, 0], size, np.uint8)
-            copy_bytes(array_at(slots[i] + _CONTENT, size, np.uint8), 0, source, 0, size)
-    lock_again(state)
-    return True
 
 
 @brief_kernel

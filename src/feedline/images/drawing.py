@@ -87,6 +87,9 @@ def draw(
             known[3], known[4] = find_taps(x, mode, nearest, shrink, across[0], across[1])
         _, top, bottom, left, right = known
 
+    whole = target["height"] == picture["height"] and target["width"] == picture["width"]
+    if format_ == WEBP and plain and whole:  # It needs no copy.
+        return 0 if _decode_webp(codecs, picture, target["address"]) else DAMAGED
     if format_ == JPEG:
         part = top, left, bottom, right
         first, stride = decode_jpeg(codecs, base, picture, part, channels, shrink, fast, decoder)
@@ -138,8 +141,14 @@ def _decode_whole(
     if picture["format"] == PNG:
         return decode_png(codecs, inflater, picture, bottom, mask, scratch)
     if picture["format"] == WEBP:
-        opaque = picture["channels"] == 3
-        decode = codecs["WebPDecodeRGBInto"] if opaque else codecs["WebPDecodeRGBAInto"]
-        out, size = scratch.ctypes.data, stride * picture["height"]
-        return call(decode, picture["address"], picture["size"], out, size, stride, 0), stride
+        return _decode_webp(codecs, picture, i64(scratch.ctypes.data)), stride
     return picture["address"], stride
+
+
+@helper
+def _decode_webp(codecs: Struct, picture: Struct, out: int) -> int:
+    """Return `out`, or 0."""
+    opaque, stride = picture["channels"] == 3, i64(picture["width"]) * picture["channels"]
+    decode = codecs["WebPDecodeRGBInto"] if opaque else codecs["WebPDecodeRGBAInto"]
+    size = stride * picture["height"]
+    return int(call(decode, picture["address"], picture["size"], out, size, stride, 0))

@@ -153,8 +153,11 @@ def _read_list(data: Bytes, position: int, end: int, kind: int, out: int, room: 
     unpacked = _ONE_FLOAT if kind == FLOATS else _ONE_INTEGER if kind == INTEGERS else FIELD_1
     count = 0
     while position < end:
-        tag, start, position = next_field(data, position, end)
-        if position < 0:
+        if load32(data, position) & 0x80FF == FIELD_1:  # A list of words reads twice as fast so.
+            tag, start, position = FIELD_1, position + 2, position + 2 + load8(data, position + 1)
+        else:
+            tag, start, position = next_field(data, position, end)
+        if not 0 <= position <= end:
             return MALFORMED
         if tag in (FIELD_1, unpacked):  # An unpacked number is a run of one.
             more = _read_run(
