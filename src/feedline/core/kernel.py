@@ -45,7 +45,8 @@ def kernel(function: F, *, nogil: bool = True) -> F:
 def brief_kernel(function: F) -> F:
     """Compile a kernel that keeps the GIL: it makes Python objects, or ends within microseconds.
 
-    Taking the GIL back from a busy training loop costs 5 ms, whatever the kernel did.
+    Taking the GIL back from a busy training loop costs 5 ms, whatever the kernel did. One that is
+    long for large inputs releases it with `unlock_for`.
     """
     return kernel(function, nogil=False)
 

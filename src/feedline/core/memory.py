@@ -41,7 +41,7 @@ class _Watcher(weakref.ref[Array]):
 class Recycler:
     """Hands out buffers, and keeps up to `spare` bytes of returned ones.
 
-    It never holds much more than was ever in use at once. Buffers return from finalizers, on any
+    It holds at most 1.5 times what was ever in use at once. Buffers return from finalizers, on any
     thread and at any point, so there is no lock: each step is one atomic operation.
     """
 
@@ -112,12 +112,8 @@ _current: contextvars.ContextVar[Recycler | None] = contextvars.ContextVar("recy
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
     """Return `np.empty(shape, dtype)`, in reused memory if it is large and a loader is asking."""
-    dtype = np.dtype(dtype)
-    if (
-        _bytes_in(shape, dtype) < _SMALLEST
-        or dtype.hasobject
-        or (recycler := _current.get()) is None
-    ):
+    dtype, recycler = np.dtype(dtype), _current.get()
+    if recycler is None or dtype.hasobject or _bytes_in(shape, dtype) < _SMALLEST:
         return np.empty(shape, dtype)
     return recycler.take(shape, dtype)
 

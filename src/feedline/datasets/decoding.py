@@ -41,7 +41,7 @@ def change_pieces(
 
 
 def decode(table: Table, request: Request, job: Job | None = None) -> list[Batch]:
-    """Return the finished batches of `request`. With no job, they are read past any cache."""
+    """Return the finished batches of `request`. A `job` is one prepared for it already."""
     return list(batches_of(finished_pieces(table, request, job), request))
 
 

@@ -150,9 +150,8 @@ def _picked(column: RaggedArray, steps: Ints) -> Column:
     """Return some steps of each row, with the axes of `steps`."""
     values = take(column.values, (steps.T + column.offsets[:-1]).T.reshape(-1))
     for width in steps.shape[:0:-1]:
-        values = RaggedArray(values, np.arange(0, len(values) + 1, width), width).with_values(
-            values
-        )
+        offsets = np.arange(0, len(values) + 1, width)
+        values = RaggedArray(values, offsets, width).with_values(values)
     return values
 
 

@@ -36,7 +36,7 @@ _LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool fr
 @dataclass
 class _Result:
     batches: Iterator[Batch]
-    """Cutting them on the caller's thread, which also frees them, costs half as much."""
+    """They are cut on the caller's thread, whose processor cache then has them for freeing."""
     error: Exception | None
     size: int
     work: float

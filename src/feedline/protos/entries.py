@@ -27,9 +27,8 @@ def find_alike(tile: Ints, table: Array, places: Ints, positions: Ints, ends: In
     where `find_values` must go on in each record.
     """
     for i in range(len(tile)):
-        tag, start, stop = next_field(
-            array_at(tile[i, 0], tile[i, 1] + SLACK, np.uint8), 0, tile[i, 1]
-        )
+        data = array_at(tile[i, 0], tile[i, 1] + SLACK, np.uint8)
+        tag, start, stop = next_field(data, 0, tile[i, 1])
         positions[i], ends[i] = (start, stop) if tag == FIELD_1 and stop >= 0 else (0, 0)
     model = array_at(tile[0, 0], tile[0, 1] + SLACK, np.uint8)
     while True:
@@ -121,11 +120,8 @@ def _usual_entry(data: Bytes, position: int, end: int) -> tuple[bool, int, int]:
     stop, short = position + 2 + length, load32(data, position) & 0x80FF80FF == _SHORT_HEAD
     if not short or stop > end or size + 4 > length:
         return False, size, stop
-    return (
-        load32(data, position + 4 + size) & 0xFFFF == FIELD_2 | length - size - 4 << 8,
-        size,
-        stop,
-    )
+    value_head = FIELD_2 | length - size - 4 << 8
+    return load32(data, position + 4 + size) & 0xFFFF == value_head, size, stop
 
 
 @helper

@@ -1,6 +1,6 @@
 """Telling the disk which blocks come next, once a read has found that it is needed.
 
-Advice about blocks that are in the page cache already would cost a sixth of reading them.
+Advice about blocks that are in the page cache already would cost an eighth of reading them.
 """
 
 import contextlib

@@ -99,16 +99,22 @@ def _axes_above_pictures(role: Role, array: Array, levels: int) -> int:
     """Return how many axes of an array, after its first, lie above the pictures."""
     with_channels = max(array.ndim - 4, 0)
     without = min(role.time_axes + role.per_object - levels, array.ndim - 3)
-    if without <= with_channels:
+    if without <= with_channels or _lost_time(role, array, levels):
         return with_channels
-    # An axis is missing. Either the pictures have no channels, or a function took time away.
+    return without
+
+
+def _lost_time(role: Role, array: Array, levels: int) -> bool:
+    """Of an array that is an axis short, tell whether a function took time away, not channels."""
     last, steps = array.shape[-1], array.shape[1 : 1 + len(role.window)]
-    if role.window and not levels and steps[0] > role.window[0]:
-        return with_channels
+    if role.window and not levels and steps[0] > role.window[0]:  # That is a height.
+        return True
     if role.kind == "other":
-        return without
-    usual = (1,) if role.channels == 0 else (1, 3) if steps == role.window != () else (1, 2, 3, 4)
-    return with_channels if last in (role.channels, *usual) else without
+        return False
+    if role.channels == 0:
+        return last <= 1
+    window_fits = bool(role.window) and steps == role.window
+    return last == role.channels or last in ((1, 3) if window_fits else (1, 2, 3, 4))
 
 
 def channels_first_error(name: str) -> ArgumentError:
