@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.runner import check_same_content
@@ -106,12 +107,23 @@ def scale(runner, workloads, peers):
 
 
 def threads(runner, workloads, peers):
-    """The rate on two threads and cores over that on one"""
+    """The rate on two cores over that on one, with two threads and with two separate processes"""
+
+    def rate(workload, first, stop):
+        variant = {"threads": stop - first}
+        return runner.best("feedline", workload, variant=variant, cores=[first, stop])["rate"]
+
     for workload in _reading(workloads):
-        one, two = (
-            runner.best("feedline", workload, variant={"threads": n}, cores=n) for n in (1, 2)
-        )
-        yield {"workload": workload.name, "ratio": two["rate"] / one["rate"], "must": 1.8}
+        _cache_afresh(runner.files(workload.data))
+        one, two = rate(workload, 0, 1), rate(workload, 0, 2)
+        with ThreadPoolExecutor(2) as both:
+            apart = sum(both.map(rate, [workload] * 2, [0, 1], [1, 2]))
+        yield {
+            "workload": workload.name,
+            "threads": two / one,
+            "must": 1.8,
+            "processes": apart / one,
+        }
 
 
 def _split(file, folder, count):

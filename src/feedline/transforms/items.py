@@ -112,7 +112,7 @@ def _lost_time(role: Role, array: Array, levels: int) -> bool:
     if role.kind == "other":
         return False
     if role.channels == 0:
-        return last <= 1
+        return bool(last <= 1)
     window_fits = bool(role.window) and steps == role.window
     return last == role.channels or last in ((1, 3) if window_fits else (1, 2, 3, 4))
 
