@@ -185,3 +185,16 @@ def test_threads_that_share_words_give_the_stored_rows(tmp_path):
         writer.write_batch({"x": rows})
     loader = fl.Loader(fl.open(path, {"x": fl.Fixed("bytes", 2000)}), 10, threads=6)
     assert_array_equal(np.concatenate([batch["x"] for batch in loader]), rows)
+
+
+@pytest.mark.parametrize("built", [3, None, np.zeros(5), {"part": np.zeros(5)}])
+def test_a_field_that_builds_other_rows_than_it_was_given_is_named(built):
+    class Odd:
+        def needs(self):
+            return ()
+
+        def build(self, parsed):
+            return built
+
+    with pytest.raises(fl.ArgumentError, match="'x' was given 2 rows and built"):
+        column(Odd(), {}, {})

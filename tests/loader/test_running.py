@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -75,6 +76,7 @@ def test_memory_stays_within_the_budget(tmp_path, padding):
     write_numbered(tmp_path, 250_000_000 // padding, padding=padding, shards=10)
     code = """
 import time
+import weakref
 dataset = fl.open(sys.argv[1], {"padding": fl.Ragged("float32")})
 options = dict(shuffle=True, shuffle_pool="16MiB", memory="48MiB", threads=8)
 for _ in fl.Loader(dataset[:len(dataset) // 10], 16, **options | {"memory": "24MiB"}):
@@ -151,3 +153,12 @@ def test_shapes_may_differ_between_batches(tmp_path):
         writer.write_batch({"x": [[n] * (1 + n // 2 % 3) for n in range(600)]})
     batches = fl.Loader(fl.open(tmp_path, {"x": fl.Fixed("int64", -1)}), 2)
     assert [batch["x"].shape for batch in batches] == [(2, 1), (2, 2), (2, 3)] * 100
+
+
+def test_what_an_adapter_has_delivered_is_not_kept(tmp_path):
+    loader = fl.Loader(fl.open(write_numbered(tmp_path, 5000), FIELDS), 8)
+    delivered = []
+    for made in loader.iterate(lambda batch: np.zeros(1)):
+        assert not any(earlier() is not None for earlier in delivered[-3:])
+        delivered.append(weakref.ref(made))
+    assert len(delivered) == len(loader)

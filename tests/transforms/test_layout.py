@@ -72,6 +72,12 @@ def test_no_transform_works_on_the_wrong_axes_after_the_channels_have_moved(clip
         clips.map(move, fl.RandomFlip(on="image"))[0]
 
 
+def test_plain_arrays_are_refused_too_after_their_channels_have_moved():
+    dataset = fl.from_arrays({"x": np.zeros((4, 8, 10, 3), np.uint8)})
+    with pytest.raises(fl.ArgumentError, match="'x' has its channels first"):
+        dataset.map(fl.ChannelsFirst(on="x"), fl.RandomFlip(on="x"))[0]
+
+
 def test_means_for_each_channel_are_refused_after_the_channels_have_moved(clips):
     steps = fl.ChannelsFirst(on="image"), fl.Normalize([1, 2, 3], 1, scale=1, on="image")
     with pytest.raises(fl.ArgumentError, match="ChannelsFirst"):
@@ -83,6 +89,11 @@ def test_means_for_each_channel_are_refused_after_the_channels_have_moved(clips)
     [
         ((16, 20, 3), range(3), lambda x: np.concatenate(np.moveaxis(x, 1, 0), -1), 2),
         ((16, 20), range(4), lambda x: np.moveaxis(x, 1, -1), 2),
+        ((16, 20), range(4), lambda x: np.moveaxis(x[:, [0, 1, 2, 3, 0]], 1, -1), 2),
+        ((28, 28), range(16), lambda x: np.moveaxis(x, 1, -1), 2),
+        ((16, 20), range(4), lambda x: x[:, [0, 1, 2, 3, 0]], 3),
+        ((16, 20), [[0, 1, 2], [1, 2, 3]], lambda x: x.reshape(-1, 6, 16, 20), 3),
+        ((16, 20, 3), range(4), lambda x: x[..., 0].repeat(2, 1), 3),
         ((4, 4, 3), range(3), lambda x: x[..., 0], 3),
         ((5, 7, 3), range(5), lambda x: x[:, 0], 2),
         ((16, 20), [[0, 1], [1, 2]], lambda x: x, 4),

@@ -48,6 +48,17 @@ def columns_of(batch: Batch) -> Iterator[Column]:
         yield from (item,) if type(item) is np.ndarray else columns_of(item)
 
 
+def misfit_in(batch: Batch, rows: int) -> str | None:
+    """Describe the first thing in what a user's code gave that is no column of so many rows."""
+    for column in columns_of(batch):
+        scalar = isinstance(column, str | bytes) or getattr(column, "ndim", 1) == 0
+        if scalar or not hasattr(column, "__len__"):
+            return f"{column!r:.80}"
+        if len(column) != rows:
+            return f"a column of {len(column)} rows"
+    return None
+
+
 def cut(batch: Batch, bounds: Sequence[int]) -> Iterator[Batch]:
     """Yield views of the rows of `batch` between each bound and the next."""
     if len(bounds) == 2:

@@ -16,7 +16,8 @@ from feedline.core.kernel import brief_kernel, inline, lock_again, unlock_for
 from feedline.core.native import array_at, load64, prefetch
 from feedline.core.types import Array, Ints, i64
 
-_LONGEST, _MOST_WORDS = 15, 1 << 16
+MOST_WORDS = 1 << 16
+_LONGEST, _SLOTS_A_WORD = 15, 4
 _LEAST_STRINGS = 1 << 14
 _SAMPLE, _LEAST_KNOWN = 2048, 1 / 128  # Even draws from a full lexicon would give twice that.
 _SLOT = np.dtype([("low", "i8"), ("high", "i8"), ("number", "i8")])
@@ -27,18 +28,18 @@ class Lexicon:
 
     def __init__(self, most: int) -> None:
         self.objects = np.empty(most + 1, object)
-        """By number. Whoever needs one first puts it here."""
+        """By number. The caller of `numbers` puts the new ones here."""
         self.known = 0.0
         """The share of the last call's strings that had come before."""
         self.room = most
-        self._slots = np.zeros(4 * most, _SLOT)
+        self._slots = np.zeros(_SLOTS_A_WORD * most, _SLOT)
 
-    def numbers(self, table: Ints) -> Array:
-        """Return the number of each string, or 0 if it is long or there is no room for it."""
-        numbers = memory.empty(len(table), np.int32)
-        self.room, known = _number(table, self._slots, self.room, numbers)
-        self.known = known / len(table)
-        return numbers
+    def numbers(self, table: Ints) -> tuple[Array, Ints]:
+        """Return each string's number, 0 if it is long or finds no room, and the new ones' rows."""
+        numbers, new = memory.empty(len(table), np.int32), memory.empty(self.room, np.int64)
+        added, known = _number(table, self._slots, numbers, new)
+        self.room, self.known = self.room - added, known / len(table)
+        return numbers, new[:added]
 
 
 _idle: list[Lexicon | None] = [None, None]  # More threads would only wait for the GIL.
@@ -49,12 +50,14 @@ def borrowed() -> Iterator[Lexicon | None]:
     """Lend one of the process's lexicons to this thread, unless other threads have them all."""
     lexicon = None
     with contextlib.suppress(IndexError):
-        lexicon = _idle.pop() or Lexicon(_MOST_WORDS)
+        lexicon = _idle.pop() or Lexicon(MOST_WORDS)
+    kept = None  # After an error, it may lack some objects.
     try:
         yield lexicon
+        kept = lexicon if lexicon and (lexicon.room or lexicon.known > 1 / 4) else None
     finally:
         if lexicon:
-            _idle.append(lexicon if lexicon.room or lexicon.known > 1 / 4 else None)
+            _idle.append(kept)
 
 
 def repeats(table: Ints) -> bool:
@@ -66,9 +69,10 @@ def repeats(table: Ints) -> bool:
 
 
 @brief_kernel
-def _number(table: Ints, slots: Array, room: int, numbers: Array) -> tuple[int, int]:
-    """Return the room that is left, and how many strings were known."""
-    known, last, state = 0, len(slots) - 1, unlock_for(len(table))
+def _number(table: Ints, slots: Array, numbers: Array, new: Ints) -> tuple[int, int]:
+    """Return how many strings were added, which `new` has just the room for, and were known."""
+    count, added, known = len(slots) // _SLOTS_A_WORD - len(new), 0, 0
+    last, state = len(slots) - 1, unlock_for(len(table))
     for i in range(len(table)):  # The places come first, so that their slots can be fetched ahead.
         low, high = _halves(table, i)
         numbers[i] = mix(low, high) & last
@@ -83,12 +87,12 @@ def _number(table: Ints, slots: Array, room: int, numbers: Array) -> tuple[int, 
             place = place + 1 & last
             slot = slots[np.uint64(place)]
         known += slot["number"] != 0
-        if slot["number"] == 0 and room:
-            room -= 1
-            slot["low"], slot["high"], slot["number"] = low, high, len(slots) // 4 - room
+        if slot["number"] == 0 and added < len(new):
+            new[added], added = i, added + 1
+            slot["low"], slot["high"], slot["number"] = low, high, count + added
         numbers[i] = slot["number"]
     lock_again(state)
-    return room, known
+    return added, known
 
 
 @inline

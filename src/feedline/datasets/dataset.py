@@ -202,7 +202,7 @@ class Dataset:
                 false. `"first"`, `"last"` or `"future"`, a random later one, gives a single step of
                 the whole sequence. Other `Steps` fields give the row's own.
             steps: The part of each sequence that rows and distances keep to.
-            positions: Whether to add `_position`, the row's step, and `_length`, its sequence's.
+            positions: Whether to add `_position`, the row's step, and `_length`, that of its part.
         """
         named = {} if windows is None else windows
         return self._viewed(lambda table: Windows(table, named, steps, positions))

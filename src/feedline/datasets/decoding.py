@@ -17,8 +17,13 @@ def batches_of(pieces: list[Batch], request: Request) -> Iterator[Batch]:
     """Yield a job's pieces as a piece for each batch, and keep none that it has yielded."""
     if len(pieces) == 1:
         return cut(pieces.pop(), request.bounds)
-    pieces.reverse()
-    return (pieces.pop() for _ in range(len(pieces)))
+    return emptying(pieces)
+
+
+def emptying(batches: list[Batch]) -> Iterator[Batch]:
+    """Yield the items of a list, each once it is removed."""
+    batches.reverse()
+    return (batches.pop() for _ in range(len(batches)))
 
 
 def as_one(pieces: list[Batch]) -> Batch:

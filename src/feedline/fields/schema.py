@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from feedline.core.batches import describe
+from feedline.core.batches import describe, misfit_in
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.spans import Spans
 from feedline.core.types import Batch
 from feedline.fields.base import Columns, Field, Fields, KeySpec, Records, column_name
+from feedline.fields.roles import is_built_in
 from feedline.fields.steps import Steps
 from feedline.protos.parser import Key, Parser
 from feedline.protos.stored import Stored
@@ -22,6 +23,7 @@ class Schema:
 
     def __init__(self, fields: Fields) -> None:
         self.fields = dict(fields)
+        self._by_users = {name for name, field in fields.items() if not is_built_in(field)}
         specs: dict[Key, KeySpec] = {}
         uses: Counter[Key] = Counter()
         for name, field in fields.items():
@@ -55,6 +57,11 @@ class Schema:
         for name, field in self.fields.items():
             columns = Columns(name, records, rows, functools.partial(self._stored, parsed, name))
             column = field.build(columns if isinstance(field, Steps) else columns.fetched())
+            if name in self._by_users and (found := misfit_in(column, rows)):
+                raise ArgumentError(
+                    f"The field {name!r} was given {rows} rows and built {found}. Its build must "
+                    "return a column, or a dict of them, with as many rows as it was given."
+                )
             if isinstance(column, dict):
                 parts = {column_name(name, part): value for part, value in column.items()}
                 if clash := parts.keys() & (batch.keys() | self.fields.keys() - {name}):

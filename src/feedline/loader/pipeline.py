@@ -18,7 +18,7 @@ from feedline.core.memory import Recycler, release_now_and_then
 from feedline.core.request import Request
 from feedline.core.threads import submit
 from feedline.core.types import Batch
-from feedline.datasets.decoding import batches_of, decode_until_error, finished_pieces
+from feedline.datasets.decoding import batches_of, decode_until_error, emptying, finished_pieces
 from feedline.datasets.table import Job, Table
 from feedline.loader.ahead import Ahead
 from feedline.loader.budget import Budget
@@ -197,7 +197,7 @@ class Pipeline:
             pieces, error, damage = self._decode(request, job, held)
         sample = pieces[:: max(1, len(pieces) // 2)]
         size = size_in_memory(sample) * len(pieces) // max(1, len(sample))
-        batches = iter(pieces) if error else batches_of(pieces, request)
+        batches = emptying(pieces) if error else batches_of(pieces, request)
         if self._finish:
             finished = []
             try:
@@ -205,7 +205,7 @@ class Pipeline:
                     finished.append(self._finish(batch))
             except Exception as failure:
                 error = failure
-            batches = iter(finished)
+            batches = emptying(finished)
         work, elapsed = time.thread_time() - work, time.perf_counter() - began
         return _Result(batches, error, size, work, elapsed, read_clock() - reading, damage)
 

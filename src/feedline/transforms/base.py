@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
-from feedline.core.batches import columns_of, map_columns
+from feedline.core.batches import map_columns, misfit_in
 from feedline.core.deferred import LazyBatch, is_deferred, resolved
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Batch
@@ -56,6 +56,8 @@ class Transform(Step):
                 return role.kind in self.default_kinds
             return name in self.on or role.field in self.on
 
+        fields = {role.field for role in roles.values()}
+        roles = {name: Role(field=name) for name in self.on or () if name not in fields} | {**roles}
         return {n: self.role_after(role) if chosen(n, role) else role for n, role in roles.items()}
 
     def role_after(self, role: Role) -> Role:
@@ -131,14 +133,10 @@ class Function(Step):
             result = result.as_it_is()
         elif isinstance(batch, LazyBatch):  # It may lie inside the result.
             result = map_columns(resolved, result)
-        for column in columns_of(result):
-            scalar = isinstance(column, str | bytes) or getattr(column, "ndim", 1) == 0
-            rows = len(column) if hasattr(column, "__len__") and not scalar else None
-            if rows != len(draws):
-                name = getattr(self._function, "__name__", self._function)
-                found = f"{column!r:.80}" if rows is None else f"a column of {rows} rows"
-                raise ArgumentError(
-                    f"The function {name} was given {len(draws)} rows and returned {found}. It "
-                    "must return a dict of columns that each have as many rows as it was given."
-                )
+        if found := misfit_in(result, len(draws)):
+            name = getattr(self._function, "__name__", self._function)
+            raise ArgumentError(
+                f"The function {name} was given {len(draws)} rows and returned {found}. It "
+                "must return a dict of columns that each have as many rows as it was given."
+            )
         return result

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -107,8 +108,14 @@ def _axes_above_pictures(role: Role, array: Array, levels: int) -> int:
 def _lost_time(role: Role, array: Array, levels: int) -> bool:
     """Of an array that is an axis short, tell whether a function took time away, not channels."""
     last, steps = array.shape[-1], array.shape[1 : 1 + len(role.window)]
-    if role.window and not levels and steps[0] > role.window[0]:  # That is a height.
-        return True
+    if role.window and not levels and steps[0] > role.window[0]:  # A height, or added frames.
+        frames = math.prod(role.window)
+        stacked = [
+            frames * max(1, c) for c in ((1, 3) if role.channels is None else [role.channels])
+        ]
+        if last <= _MOST_CHANNELS or last in stacked:
+            return True
+        return bool(steps[0] > 2 * frames and last <= 2 * stacked[-1])
     if role.kind == "other":
         return False
     if role.channels == 0:
