@@ -1,6 +1,7 @@
 """The tables: the steady state, and the conditions beyond it. Each function yields rows."""
 
 import os
+import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -113,17 +114,17 @@ def threads(runner, workloads, peers):
         variant = {"threads": stop - first}
         return runner.best("feedline", workload, variant=variant, cores=[first, stop])["rate"]
 
-    for workload in _reading(workloads):
-        _cache_afresh(runner.files(workload.data))
+    def gains(workload):
         one, two = rate(workload, 0, 1), rate(workload, 0, 2)
         with ThreadPoolExecutor(2) as both:
             apart = sum(both.map(rate, [workload] * 2, [0, 1], [1, 2]))
-        yield {
-            "workload": workload.name,
-            "threads": two / one,
-            "must": 1.8,
-            "processes": apart / one,
-        }
+        return two / one, apart / one
+
+    for workload in _reading(workloads):
+        _cache_afresh(runner.files(workload.data))
+        rounds = [gains(workload) for _ in range(3)]  # One round can be 15% out.
+        together, apart = map(statistics.median, zip(*rounds, strict=True))
+        yield {"workload": workload.name, "threads": together, "must": 1.8, "processes": apart}
 
 
 def _split(file, folder, count):
