@@ -54,7 +54,8 @@ def main():
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--rest", type=float, default=0, help="seconds to sleep after each round")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    # A worker that is still reading ahead makes the cache again while it is being removed.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ["FEEDLINE_CACHE_DIR"] = f"{folder}/cache"
         (finite, endless), samples, batches = loaders(Path(folder)), [], 0
         deadline = time.monotonic() + 60 * options.minutes
@@ -65,6 +66,7 @@ def main():
             batches += sum(1 for _ in itertools.islice(endless, 400))
             time.sleep(options.rest)
             samples.append(usage())
+        del endless
     # The first quarter warms up. The second is compared with the last.
     quarter = len(samples) // 4
     early, late = (
