@@ -76,7 +76,6 @@ def test_memory_stays_within_the_budget(tmp_path, padding):
     write_numbered(tmp_path, 250_000_000 // padding, padding=padding, shards=10)
     code = """
 import time
-import weakref
 dataset = fl.open(sys.argv[1], {"padding": fl.Ragged("float32")})
 options = dict(shuffle=True, shuffle_pool="16MiB", memory="48MiB", threads=8)
 for _ in fl.Loader(dataset[:len(dataset) // 10], 16, **options | {"memory": "24MiB"}):
