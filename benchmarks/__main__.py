@@ -5,11 +5,9 @@ import json
 import sys
 from pathlib import Path
 
-import platformdirs
-
 from benchmarks import pipelines, workloads
 from benchmarks.conditions import CONDITIONS
-from benchmarks.runner import Runner
+from benchmarks.runner import FOLDER, Runner
 from benchmarks.tables import cell, table
 
 WORKLOADS = workloads.WORKLOADS | pipelines.workloads()
@@ -23,7 +21,7 @@ def main():
     parser.add_argument(
         "--folder",
         type=Path,
-        default=platformdirs.user_cache_path("feedline-benchmarks"),
+        default=FOLDER,
         help="where the data and the peers' environment are kept (%(default)s)",
     )
     parser.add_argument("--json", type=Path, help="also write the tables to this file")

@@ -35,6 +35,18 @@ def _rates(results):
     return row | ({"ratio": ours / max(others)} if others else {})
 
 
+def _targets(workload, results):
+    """Return the ratio that the targets are set for, and any other ratio that has a must."""
+    ours, row = results["feedline"]["rate"], {}
+    if workload.against in results:
+        row = {"ratio": ours / results[workload.against]["rate"], "to": workload.against}
+    row |= {"must": workload.must, "goal": workload.goal}
+    for peer, must in workload.other_musts.items():
+        if peer in results:
+            row |= {f"ratio to {peer}": ours / results[peer]["rate"], f"must to {peer}": must}
+    return row
+
+
 def _cache_afresh(files):
     """Read the files front to back. How their pages were first read changes how fast they copy."""
     for file in files:
@@ -54,8 +66,7 @@ def steady(runner, workloads, peers):
         _cache_afresh(runner.files(workload))
         results = _side_by_side(runner, workload, peers)
         memory = {f"{library} MiB": result["memory"] >> 20 for library, result in results.items()}
-        targets = {"must": workload.must, "goal": workload.goal}
-        yield {"workload": workload.name} | _rates(results) | targets | memory
+        yield {"workload": workload.name} | _rates(results) | _targets(workload, results) | memory
 
 
 def cold(runner, workloads, peers):

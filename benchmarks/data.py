@@ -1,6 +1,5 @@
 """Makes the data, with TensorFlow's own writer. Run in the peers' environment."""
 
-import functools
 import io
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFilter
 
+from benchmarks import photographs
 from benchmarks.tabular import tabular_columns
 from benchmarks.workloads import RECORDS, SHARDS
 
@@ -41,24 +41,6 @@ def sequence_example(label, **lists):
 def encode(picture, kind, **options):
     picture.save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()
-
-
-@functools.cache
-def scene():
-    """Return a large picture with the spectrum of a photograph, and some hard edges."""
-    random, side = np.random.default_rng(0), 2048
-    frequency = np.hypot(*np.meshgrid(np.fft.rfftfreq(side), np.fft.fftfreq(side))) + 2 / side
-    fields = np.fft.irfft2(np.fft.rfft2(random.standard_normal((3, side, side))) / frequency**1.2)
-    fields /= fields.std()
-    colours = np.stack([fields[0] + 0.3 * fields[1], fields[0], fields[0] + 0.3 * fields[2]], -1)
-    return (128 + 45 * colours + 35 * (fields[1] > 0.5)[..., None]).clip(0, 255).astype(np.uint8)
-
-
-def photograph(random, height, width):
-    top, left = random.integers(0, np.subtract(scene().shape[:2], (height, width)))
-    return encode(
-        Image.fromarray(scene()[top : top + height, left : left + width]), "JPEG", quality=92
-    )
 
 
 def patches(random, count):
@@ -97,7 +79,7 @@ def mnist(random, count):
 def jpeg(random, count):
     for _ in range(count):
         height, width = random.integers((333, 450), (418, 551))
-        yield example(image=photograph(random, height, width), label=random.integers(1000))
+        yield example(image=photographs.jpeg(random, height, width), label=random.integers(1000))
 
 
 def sequences(random, count):
@@ -112,7 +94,7 @@ def video(random, count):
         corners = [np.sort(random.random((2, 2, random.integers(1, 6))), axis=0) for _ in range(20)]
         yield sequence_example(
             random.integers(10),
-            image=[photograph(random, 720, 1280) for _ in corners],
+            image=[photographs.jpeg(random, 720, 1280) for _ in corners],
             **{
                 f"bbox/{side}": [boxes.reshape(4, -1)[i] for boxes in corners]
                 for i, side in enumerate(["ymin", "xmin", "ymax", "xmax"])
@@ -121,7 +103,7 @@ def video(random, count):
 
 
 def episodes(random, count):
-    frames = [photograph(random, 256, 256) for _ in range(500)]
+    frames = [photographs.jpeg(random, 256, 256) for _ in range(500)]
     half = random.integers(0, 101, count // 2)
     for steps in [*(200 + half), *(200 - half), *[200] * (count % 2)]:
         message = example(**{"steps/action": random.random((steps, 7))})

@@ -2,15 +2,23 @@
 
 import functools
 import io
+import sys
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from skimage import data
-from sklearn.datasets import load_sample_images
 
 
 @functools.cache
 def _photographs():
+    try:
+        from skimage import data
+        from sklearn.datasets import load_sample_images
+    except ImportError:  # This is not the peers' environment, so that one writes them out.
+        from benchmarks.runner import FOLDER, Runner
+
+        folder = Runner(FOLDER, FOLDER / "peers").made("photographs", __name__)
+        return list(np.load(folder / "photographs.npz").values())
     named = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
     return [*named, *data.stereo_motorcycle()[:2], *load_sample_images().images]
 
@@ -32,3 +40,7 @@ def jpeg(random, height, width, quality=92):
     picture = Image.fromarray(crop(random, height, width))
     picture.save(buffer := io.BytesIO(), "JPEG", quality=quality)
     return buffer.getvalue()
+
+
+if __name__ == "__main__":
+    np.savez(Path(sys.argv[2], sys.argv[1]), *_photographs())

@@ -9,9 +9,12 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.workloads import RECORDS
+import platformdirs
+
+from benchmarks.workloads import EDITIONS, RECORDS
 
 ROOT = Path(__file__).parent.parent
+FOLDER = platformdirs.user_cache_path("feedline-benchmarks")
 
 
 class Runner:
@@ -35,13 +38,22 @@ class Runner:
             stamp.write_text(wanted)
         return python
 
-    def files(self, workload):
-        if not (folder := self.folder / workload.data).exists():
-            print(f"Writing the {workload.data} data.", file=sys.stderr)
+    def made(self, name, module):
+        """Return the folder of some data, which the module writes unless it is up to date."""
+        folder, edition = self.folder / name, EDITIONS.get(name)
+        stamp = folder / (f"edition-{edition}" if edition else "")
+        if not stamp.exists():
+            print(f"Writing the {name} data.", file=sys.stderr)
             shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
             partial.mkdir(parents=True)
-            self._run(self.peer_python(), f"{workload.package}.data", workload.data, partial)
+            self._run(self.peer_python(), module, name, partial)
+            shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
+            stamp.touch()
+        return folder
+
+    def files(self, workload):
+        folder = self.made(workload.data, f"{workload.package}.data")
         return sorted(map(str, [*folder.rglob("*.tfrecord*"), *folder.rglob("*.array_record*")]))
 
     def best(self, library, workload, mode="steady", *, variant=None, environment=None, **changes):

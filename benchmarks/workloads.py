@@ -1,4 +1,4 @@
-"""What is measured, and the ratios to the fastest peer that are aimed at."""
+"""What is measured, and the ratios to its peers that are aimed at."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -31,6 +31,10 @@ class Workload:
     """What a rate counts, unless that is records."""
     empty_cache: bool = False
     """Whether each pass starts with an empty cache."""
+    against: str = ""
+    """The peer that `must` and `goal` are ratios to, unless that is the quickest."""
+    other_musts: dict = field(default_factory=dict)
+    """The least ratio to each of some other peers."""
 
 
 RECORDS = {
@@ -46,25 +50,30 @@ RECORDS = {
     "episodes": 200,
 }
 
+EDITIONS = {"jpeg": 2, "video": 2, "episodes": 2}
+"""Raise a number whenever that data changes, so that older copies are written again."""
+
+_BESIDE_DALI = {"peers": _BOTH, "against": "tf_data"}
+
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        Workload("patches", "patches", 256, 5, 10, _BOTH),
-        Workload("tabular", "tabular", 1024, 6, 12, _BOTH),
+        Workload("patches", "patches", 256, 10, 15, **_BESIDE_DALI),
+        Workload("tabular", "tabular", 1024, 14, 20, **_BESIDE_DALI),
         Workload(
-            "tabular_gz_first", "tabular_gz", 1024, 2, 4, pipeline="tabular", empty_cache=True
+            "tabular_gz_first", "tabular_gz", 1024, 5, 8, pipeline="tabular", empty_cache=True
         ),
-        Workload("tabular_gz", "tabular_gz", 1024, 6, 12, pipeline="tabular"),
-        Workload("tokens", "tokens", 256, 4, 10, _BOTH),
-        Workload("segmentation", "segmentation", 16, 1.6, 3, _BOTH),
-        Workload("mnist", "mnist", 256, 4, 8, _BOTH),
-        Workload("jpeg", "jpeg", 64, 1.6, 2.2, _BOTH),
-        Workload("sequences", "sequences", 64, 4, 10),
-        Workload("segments", "sequences", 64, 4, 10, peer_pipeline="sequences"),
-        Workload("video", "video", 2, 1.5, 2.2),
-        Workload("episodes", "episodes", 64, 2, 4, rows=40_000),
-        Workload("packing", "tokens", 64, 1, 2),
-        Workload("buckets", "tokens", 256, 1, 2),
-        Workload("write", "tabular", 1024, 20, 50),
+        Workload("tabular_gz", "tabular_gz", 1024, 14, 20, pipeline="tabular"),
+        Workload("tokens", "tokens", 256, 7, 10, other_musts={"dali": 6}, **_BESIDE_DALI),
+        Workload("segmentation", "segmentation", 16, 2.6, 4, _BOTH, against="dali"),
+        Workload("mnist", "mnist", 256, 6, 8, **_BESIDE_DALI),
+        Workload("jpeg", "jpeg", 64, 2.3, 3, **_BESIDE_DALI),
+        Workload("sequences", "sequences", 64, 6, 10),
+        Workload("segments", "sequences", 64, 6, 10, peer_pipeline="sequences"),
+        Workload("video", "video", 2, 2, 3),
+        Workload("episodes", "episodes", 64, 2.5, 4, rows=40_000),
+        Workload("packing", "tokens", 64, 6, 10),
+        Workload("buckets", "tokens", 256, 6, 10),
+        Workload("write", "tabular", 1024, 20, 40),
     ]
 }

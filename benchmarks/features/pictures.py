@@ -6,8 +6,9 @@ import tensorflow as tf
 from PIL import Image
 
 import feedline as fl
+from benchmarks import photographs
 from benchmarks.features.case import Fixed, loading, mapped, records, written
-from tests.support.pictures import encode, scenery
+from tests.support.pictures import encode
 
 
 def exact_jpeg(data):
@@ -40,8 +41,9 @@ def decoded(paths, decode):
 
 
 def cases(folder):
+    random = np.random.default_rng(0)
     for height, width, count, size in (36, 44, 6000, 100), (700, 900, 160, 4):
-        pictures = [scenery(height, width, seed) for seed in range(8)]
+        pictures = [photographs.crop(random, height, width) for _ in range(8)]
         for name, (encoder, field, decode) in FORMATS.items():
             rows = [{"x": encoder(picture)} for picture in pictures]
             paths = written(folder / f"{name} {width}", rows=rows, count=count)

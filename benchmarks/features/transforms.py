@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 import feedline as fl
+from benchmarks import photographs
 from benchmarks.features.case import Fixed, loading, parsed, written
-from tests.support.pictures import scenery
 
 BOX = {"ymin": 0.2, "xmin": 0.3, "ymax": 0.7, "xmax": 0.9}
 
@@ -99,7 +99,7 @@ ON_GREY = {
 
 def cases(folder):
     for side, count, size in (40, 10_000, 100), (600, 96, 4):
-        picture = scenery(side, side)
+        picture = photographs.crop(np.random.default_rng(0), side, side)
         for pixels, ways in (picture, on_colour(side)), (picture[..., :1] // 64, ON_GREY):
             shape = pixels.shape
             paths = written(folder / str(shape), rows=[{"x": pixels.tobytes()} | BOX], count=count)
