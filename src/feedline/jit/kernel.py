@@ -1,4 +1,4 @@
-"""The decorators that compile kernels: the one place where Numba's options are set.
+"""The decorators that compile kernels.
 
 A kernel is a plain loop. It takes arrays and numbers, fills arrays and returns a status, and its
 Python wrapper validates, allocates and raises. Kernels cannot allocate, which spares them
@@ -12,17 +12,25 @@ from typing import Any, TypeVar, cast
 import numba
 
 from feedline.core.errors import Error
-from feedline.jit.helper_compiler import HelperCompiler
-from feedline.jit.kernel_cache import KernelCache
+from feedline.jit.dispatchers import new_helper, new_kernel
+from feedline.jit.internals import CACHE, trusted
+from feedline.jit.kernel_cache import serve
+from feedline.jit.kernel_files import Files
 from feedline.jit.native import c_function
+from feedline.jit.self_test import choose_parts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_HELPER = {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
+KERNELS: dict[str, Any] = {}
+"""The kernels of the modules that are imported, by their full names."""
+
 _MANY_ROWS = 4096
 
 _save_thread = c_function("PyEval_SaveThread", "intp")
 _restore_thread = c_function("PyEval_RestoreThread", "void", "intp")
+
+if not numba.config.DISABLE_JIT:
+    choose_parts()
 
 
 def _refuse(*_: Any) -> None:
@@ -32,27 +40,19 @@ def _refuse(*_: Any) -> None:
     )
 
 
-def _compile(function: F, **options: Any) -> Any:
+def _compile(new: Callable[..., Any], function: F, **options: Any) -> F:
     # The setting also turns off the parts of Numba that a kernel is compiled with.
-    if numba.config.DISABLE_JIT:
-        return functools.partial(_refuse)
-    dispatcher = numba.njit(
-        function, _nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options
-    )
-    # Numba would compile a helper again for each constant that it is called with.
-    resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda types, named: resolve(
-        tuple(map(numba.types.unliteral, types)), named
-    )
-    return dispatcher
+    refused = numba.config.DISABLE_JIT
+    return cast(F, functools.partial(_refuse) if refused else new(function, **options))
 
 
 def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
-    dispatcher = _compile(function, nogil=nogil)
-    if not numba.config.DISABLE_JIT:
-        KernelCache(function).serve(dispatcher)
-    return cast(F, dispatcher)
+    module, name = function.__module__, function.__qualname__
+    dispatcher = KERNELS[f"{module}.{name}"] = _compile(new_kernel, function, nogil=nogil)
+    if CACHE in trusted:
+        serve(dispatcher, Files(module, name))
+    return dispatcher
 
 
 def brief_kernel(function: F) -> F:
@@ -66,12 +66,12 @@ def brief_kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, _compile(function, **_HELPER))
+    return _compile(new_helper, function)
 
 
 def inline(function: F) -> F:
     """Compile a small helper of a hot loop into each of its callers."""
-    return cast(F, _compile(function, **_HELPER, forceinline=True))
+    return _compile(new_helper, function, forceinline=True)
 
 
 @inline

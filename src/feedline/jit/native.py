@@ -5,22 +5,23 @@ that the tests' bounds checks cover it too.
 """
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 from feedline.core.types import Array
+from feedline.jit.internals import ARRAYS, CALLBACKS, trusted
 
 SLACK = 72
 """Bytes that must be readable after any record, so that kernels may load whole words and masks."""
 
 CACHE_LINE, PAGE = 64, 4096
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_FALSE = ir.IntType(1)(0)
 
 _word_at = ctypes.c_int64.from_address
 intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
@@ -57,6 +58,9 @@ def c_callback(_: Any, helper: Any) -> Any:
     """`c_callback(helper)` is an address by which C calls a helper of integers."""
     count = helper.dispatcher.py_func.__code__.co_argcount
     signature = types.int64(*[types.int64] * count)
+    if CALLBACKS not in trusted:
+        address = _public_callback(helper.dispatcher.py_func, signature).address
+        return types.int64(helper), lambda *_: _INT64(address)
     helper.dispatcher.compile(signature.args)
     compiled = helper.dispatcher.overloads[signature.args]
 
@@ -73,16 +77,27 @@ def c_callback(_: Any, helper: Any) -> Any:
     return types.int64(helper), generate
 
 
-def has_feature(context: Any, name: str) -> bool:
-    """Return whether the processor that is compiled for has a feature, by LLVM's name for it."""
-    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+@functools.cache  # Which also keeps its code alive.
+def _public_callback(function: Callable[..., Any], signature: Any) -> Any:
+    return numba.cfunc(signature, error_model="numpy")(function)
+
+
+def declare(module: Any, function_type: Any, name: str) -> Any:
+    """Return a module's function of this name, which is declared if it is new."""
+    return module.globals.get(name) or ir.Function(module, function_type, name)
+
+
+def _call_python(context: Any, builder: Any, function: Any, kinds: Any, *arguments: Any) -> Any:
+    """Emit a call of a function that Numba can compile, with arguments of these types."""
+    callee = context.typing_context.resolve_value_type(function)
+    signature = callee.get_call_type(context.typing_context, kinds, {})
+    return context.get_function(callee, signature)(builder, arguments)
 
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Emit a call of one of LLVM's intrinsics."""
     function_type = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, function_type, name)
-    return builder.call(function, arguments)
+    return builder.call(declare(builder.module, function_type, name), arguments)
 
 
 @intrinsic
@@ -91,10 +106,14 @@ def array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
     array_type = types.Array(dtype.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if ARRAYS not in trusted:
+            start = builder.inttoptr(arguments[0], _BYTE.as_pointer())
+            kinds = types.voidptr, types.int64, dtype
+            return _call_python(context, builder, numba.carray, kinds, start, *arguments[1:])
         array = context.make_array(array_type)(context, builder)
         size = _INT64(context.get_abi_sizeof(context.get_data_type(dtype.dtype)))
         data = builder.inttoptr(arguments[0], array.data.type)
-        populate_array(array, data, [arguments[1]], [size], itemsize=size, meminfo=None)
+        numba.np.arrayobj.populate_array(array, data, [arguments[1]], [size], size, meminfo=None)
         return array._getvalue()
 
     return array_type(types.int64, types.int64, dtype), generate
@@ -113,12 +132,22 @@ def stack_page(_: Any) -> Any:
     return types.int64(), generate
 
 
+@numba.extending.register_jitable  # type: ignore[untyped-decorator]
+def _start_of(array: Array) -> int:
+    return array.ctypes.data
+
+
 def _pointer(context: Any, builder: Any, type_: Any, data: Any, position: Any, size: Any) -> Any:
     """Emit the address of `size` items at `data[position]`."""
+    if ARRAYS not in trusted:
+        start = _call_python(context, builder, _start_of, (type_,), data)
+        item = context.get_data_type(type_.dtype)
+        return builder.gep(builder.inttoptr(start, item.as_pointer()), [position])
     array = context.make_array(type_)(context, builder, data)
-    if context.enable_boundscheck:
+    if numba.config.BOUNDSCHECK:
+        past = builder.add(array.nitems, _INT64(1))
         for edge in (position, builder.add(position, size)):
-            cgutils.do_boundscheck(context, builder, edge, builder.add(array.nitems, _INT64(1)))
+            numba.core.cgutils.do_boundscheck(context, builder, edge, past)
     return builder.gep(array.data, [position])
 
 
@@ -182,8 +211,8 @@ def _word_operation(emit: Callable[..., Any]) -> Any:
 
 swap_bytes = _word_operation(lambda builder, word: builder.bswap(word))
 count_ones = _word_operation(lambda builder, word: builder.ctpop(word))
-trailing_zeros = _word_operation(lambda builder, word: builder.cttz(word, cgutils.false_bit))
-leading_zeros = _word_operation(lambda builder, word: builder.ctlz(word, cgutils.false_bit))
+trailing_zeros = _word_operation(lambda builder, word: builder.cttz(word, _FALSE))
+leading_zeros = _word_operation(lambda builder, word: builder.ctlz(word, _FALSE))
 
 
 @intrinsic
@@ -214,6 +243,8 @@ def copy_bytes(_: Any, target: Any, to: Any, source: Any, start: Any, size: Any)
             _pointer(context, builder, signature.args[i], arguments[i], arguments[i + 1], size)
             for i in (0, 2)
         )
-        cgutils.raw_memmove(builder, target, source, size, 1)
+        pointers = [builder.bitcast(pointer, _BYTE.as_pointer()) for pointer in (target, source)]
+        move = builder.module.declare_intrinsic("llvm.memmove", [p.type for p in (*pointers, size)])
+        builder.call(move, [*pointers, size, _FALSE])
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate

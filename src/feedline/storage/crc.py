@@ -8,7 +8,8 @@ from numba import types
 
 from feedline.core.types import Array, Bytes
 from feedline.jit.kernel import helper, inline
-from feedline.jit.native import call_llvm, has_feature, intrinsic, load64
+from feedline.jit.native import call_llvm, intrinsic, load64
+from feedline.jit.processors import TRIPLE, has_feature
 
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
@@ -46,12 +47,11 @@ def _tables() -> tuple[Array, Array, Array, Array]:
 _BY_BYTE, _PAST_SHORT, _PAST_LONG, _STARTS = _tables()
 
 
-def _instruction_of(context: Any) -> str | None:
-    triple = context.codegen().magic_tuple()[0]
-    if triple.startswith("x86_64") and has_feature(context, "sse4.2"):
+def _instruction() -> str | None:
+    if TRIPLE.startswith("x86_64") and has_feature("sse4.2"):
         return "llvm.x86.sse42.crc32.64.64"
-    on_arm = triple.startswith("aarch64") and has_feature(context, "crc")
-    if on_arm or triple.startswith("arm64-apple"):
+    on_arm = TRIPLE.startswith("aarch64") and has_feature("crc")
+    if on_arm or TRIPLE.startswith("arm64-apple"):
         return "llvm.aarch64.crc32cx"
     return None
 
@@ -62,7 +62,7 @@ def _by_instruction(_: Any, state: Any, word: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         state, word = arguments
-        if (name := _instruction_of(context)) is None:
+        if (name := _instruction()) is None:
             return word.type(-1)
         width = ir.IntType(64 if "x86" in name else 32)
         result = call_llvm(builder, name, width, builder.trunc(state, width), word)

@@ -3,12 +3,13 @@
 Its state is four vectors of four words. LLVM maps them to whatever registers the processor has.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from feedline.core.types import Bytes
 from feedline.jit.kernel import helper, inline
@@ -32,9 +33,10 @@ class _State:
         self._builder = builder
         turned = [word >> 32 | (word & 0xFFFFFFFF) << 32 for word in _KEY]
         keyed = (np.array([_FIRST, _SECOND], "u8") ^ np.array([_KEY, turned], "u8")).tolist()
-        self._slots = [
-            cgutils.alloca_once_value(builder, _WORDS(words)) for words in [*keyed, _FIRST, _SECOND]
-        ]
+        with builder.goto_entry_block():
+            self._slots = [builder.alloca(_WORDS) for _ in range(4)]
+        for words, slot in zip([*keyed, _FIRST, _SECOND], self._slots, strict=True):
+            builder.store(_WORDS(words), slot)
 
     def absorb(self, packet: Any) -> None:
         emit = self._builder
@@ -77,6 +79,23 @@ class _State:
         return emit.bitcast(emit.shuffle_vector(parts, parts, mask), _WORDS)
 
 
+@contextlib.contextmanager
+def _counting(builder: Any, count: Any) -> Iterator[Any]:
+    """Make what is emitted inside the body of a loop, and yield its index."""
+    before = builder.block
+    head, body, after = (builder.append_basic_block() for _ in range(3))
+    builder.branch(head)
+    builder.position_at_end(head)
+    index = builder.phi(_INT64)
+    index.add_incoming(_INT64(0), before)
+    builder.cbranch(builder.icmp_signed("<", index, count), body, after)
+    builder.position_at_end(body)
+    yield index
+    index.add_incoming(builder.add(index, _INT64(1)), builder.block)
+    builder.branch(head)
+    builder.position_at_end(after)
+
+
 @intrinsic
 def _hash(_: Any, data: Any, position: Any, packets: Any, rest: Any, last: Any) -> Any:
     """Hash whole packets, and then the four words of `last`, which stand for `rest` bytes."""
@@ -84,8 +103,8 @@ def _hash(_: Any, data: Any, position: Any, packets: Any, rest: Any, last: Any) 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, position, packets, rest, last = arguments
         state = _State(builder)
-        with cgutils.for_range(builder, packets) as loop:
-            at = builder.add(position, builder.mul(loop.index, _INT64(_PACKET)))
+        with _counting(builder, packets) as index:
+            at = builder.add(position, builder.mul(index, _INT64(_PACKET)))
             pointer = word_pointer(context, builder, signature, (data, at), _WORDS)
             state.absorb(builder.load(pointer, align=1))
         with builder.if_then(builder.icmp_signed("!=", rest, _INT64(0))):

@@ -13,7 +13,6 @@ from feedline.jit.native import (
     array_at,
     call_llvm,
     count_ones,
-    has_feature,
     high_bits,
     intrinsic,
     leading_zeros,
@@ -24,6 +23,7 @@ from feedline.jit.native import (
     trailing_zeros,
     word_pointer,
 )
+from feedline.jit.processors import has_feature
 
 _FEW_BYTES = 16
 _WINDOW = 64
@@ -88,7 +88,7 @@ def _read_short_varints(data: Bytes, start: int, stop: int, values: Bytes, count
 @intrinsic
 def _can_spread(_: Any) -> Any:
     """`_can_spread()` is a constant: whether the processor has AVX-512's moves of single bytes."""
-    return types.boolean(), lambda context, *_: ir.IntType(1)(has_feature(context, "avx512vbmi2"))
+    return types.boolean(), lambda *_: ir.IntType(1)(has_feature("avx512vbmi2"))
 
 
 @intrinsic
@@ -96,7 +96,7 @@ def _spread(_: Any, data: Any, start: Any, values: Any, to: Any, marks: Any, fir
     """Of the 64 bytes at `start`, store the word at each of 32 marked ones, from number `first`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if not has_feature(context, "avx512vbmi2"):
+        if not has_feature("avx512vbmi2"):
             return
 
         def pick(vector: Any, places: Any) -> Any:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from feedline.jit.kernel import helper
-from feedline.jit.native import array_at, c_function, intrinsic, load8
+from feedline.jit.native import array_at, c_function, declare, intrinsic, load8
 
 # The parts of the state. `HARMFUL` has a byte for each message code: whether that warning is fatal.
 ERRORS, _JUMP, HARMFUL, STATE_SIZE = 768, 1024, 1536, 1792
@@ -46,7 +45,6 @@ def guarded(_: Any, function: Any, state: Any, first: Any, second: Any) -> Any:
 
 def _guard(module: Any) -> Any:
     """Return a function apart for the `setjmp`, since a jump spoils its caller's registers."""
-    declare = cgutils.get_or_insert_function
     function = declare(module, ir.FunctionType(_INT64, [_INT64] * 4), "feedline_guarded_call")
     if function.is_declaration:
         function.linkage = "linkonce_odr"
