@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from feedline.jit import internals, kernel_files, self_test
+from feedline.jit import internals, kernel, kernel_files, self_test
 from tests.support.processes import output_of, start_script
 
 
 def test_this_release_has_every_part():
-    assert internals.trusted == set(internals.PARTS)
+    assert kernel.trusted == set(internals.PARTS)
     assert self_test._passes()
 
 
