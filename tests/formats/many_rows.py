@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 import feedline as fl
+from feedline.loader.state import State
 
 FIELDS = {
     "n": fl.Fixed("int64"),
@@ -49,4 +50,8 @@ def shown(dataset):
         for batch in itertools.islice(loader, 3)
     ]
     rows = [b["n" if "n" in b else "tokens"].tolist() for b in batches]
-    return [loader.state_dict()["data"], rows, [b["draw"].tolist() for b in batches if "draw" in b]]
+    return [
+        State.from_dict(loader.state_dict()).data,
+        rows,
+        [b["draw"].tolist() for b in batches if "draw" in b],
+    ]

@@ -7,7 +7,7 @@ import pytest
 import feedline as fl
 from tests.support.corpus import labelled_pictures, needs_corpus
 from tests.support.numbered import write_numbered
-from tests.support.processes import output_of, run_script, start_ranks
+from tests.support.processes import output_of, run_script, start, start_ranks
 
 jax = pytest.importorskip("jax")
 
@@ -104,3 +104,13 @@ def test_small_batches_of_one_shape_are_placed_by_a_compiled_call(monkeypatch):
     loader = fl.Loader(fl.from_arrays({"n": np.arange(200)}), 2, threads=1)
     assert [n for batch in fl.for_jax(loader) for n in batch["n"].tolist()] == list(range(200))
     assert len(calls) < 20
+
+
+def test_steps_that_lag_on_busy_cores_never_see_a_reused_buffer(tmp_path):
+    n = np.arange(512)
+    with fl.Writer(tmp_path / "part@2") as writer:
+        writer.write_batch({"n": n, "x": np.repeat(n[:, None], 4096, axis=1).astype("f4")})
+    job = Path(__file__).parent / "jobs/busy_devices.py"
+    runs = json.loads(output_of(start(job, tmp_path, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")))
+    assert sorted(runs[0][0]) == sorted([*n, *n])
+    assert runs == [[runs[0][0]] * 3] * 4

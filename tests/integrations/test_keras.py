@@ -18,7 +18,9 @@ def need(*packages):
 @pytest.mark.parametrize("backend", ["jax", "torch", "tensorflow"])
 def test_fit_evaluate_and_predict_follow_the_loader(backend):
     need("keras", backend)
-    job = start(Path(__file__).parent / "jobs/fitting.py", KERAS_BACKEND=backend)
+    job = start(
+        Path(__file__).parent / "jobs/fitting.py", KERAS_BACKEND=backend, JAX_NUM_CPU_DEVICES="2"
+    )
     results, dataset = json.loads(output_of(job).splitlines()[-1]), fl.from_arrays(np.arange(50))
     loader, endless = (fl.Loader(dataset, 8, shuffle=True, epochs=n) for n in (1, None))
     assert results["epochs"] == [batch[0] for _ in range(2) for batch in loader]
@@ -33,6 +35,9 @@ def test_fit_evaluate_and_predict_follow_the_loader(backend):
     assert results["finite states"] == [*(results["epochs"][n] for n in (2, 7, 9)), third, third]
     assert results["endless states"] == [results["steps"][n] for n in (2, 4, 8, 8)]
     assert results["predictions"] == list(range(50))
+    if backend == "jax":
+        assert results["parallel"] == results["epochs"]
+        assert results["parallel error"] == pytest.approx(24.5)
 
 
 @needs_corpus

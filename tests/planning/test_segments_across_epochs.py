@@ -157,9 +157,9 @@ def test_a_mixture_resumes_without_scheduling_its_past(monkeypatch):
     assert same_batches([next(iter(resumed))], [expected])
     assert min(asked) > 300
     assert same_batches([resumed.batch_at(7)], [loader.batch_at(7)])
-    for damage in [1, 2], [1, 0, 0, 0, 5000], [1, 0, 0, 0, "0"]:
+    for damage in [1, 2], [1, 0, 0, 0, 5000], [1, 0, 0, 0, -1]:
         with pytest.raises(fl.ArgumentError, match="no valid 'checkpoint'"):
-            resumed.load_state_dict(state | {"checkpoint": damage})
+            resumed.load_state_dict(state | {"batching": state["batching"][:-5] + damage})
 
 
 @pytest.mark.parametrize("mixed", [False, True])

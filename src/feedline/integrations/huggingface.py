@@ -1,5 +1,6 @@
 """The Hugging Face Trainer, for loaders."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from feedline.loader.loader import Loader
 require("The Trainer", "torch", "transformers", "accelerate")
 
 import transformers  # noqa: E402
+from accelerate import skip_first_batches  # noqa: E402
 from accelerate.utils import recursively_apply  # noqa: E402
 
 from feedline.integrations.torch import TorchBatches  # noqa: E402
@@ -36,10 +38,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return self._batches(test_dataset, True) or super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if not isinstance(dataloader, _Batches):
-            return super().get_resumed_dataloader(dataloader, num_batches)
-        dataloader.skipped = num_batches
-        return dataloader
+        return _resumed(super().get_resumed_dataloader, dataloader, num_batches)
 
     def _batches(self, given: Any, evaluating: bool) -> "_Batches | None":
         loader = given.loader if isinstance(given, TorchBatches) else given
@@ -52,6 +51,7 @@ class _Batches(TorchBatches):
     def __init__(self, loader: Loader, trainer: Trainer, evaluating: bool) -> None:
         super().__init__(loader, trainer.args.device)
         self._trainer, self._evaluating, self.skipped = trainer, evaluating, 0
+        self._epoch: int | None = None
         if not evaluating:
             need_equal_passes(loader)
         if evaluating and loader.epochs is None:
@@ -65,11 +65,13 @@ class _Batches(TorchBatches):
         }
 
     def set_epoch(self, epoch: int) -> None:
-        begin_pass(self.loader, epoch, self.skipped)
-        self.skipped = 0
+        self._epoch = epoch  # Versions differ in whether this or the skipping comes first.
 
     def __iter__(self) -> Iterator[Nest]:
         trainer = self._trainer
+        if self._epoch is not None:
+            begin_pass(self.loader, self._epoch, self.skipped)
+            self._epoch, self.skipped = None, 0
         loader = for_evaluation(self.loader) if self._evaluating else self.loader
         for batch in self._tensors(loader):
             if self._evaluating and "_valid" in batch:
@@ -86,3 +88,18 @@ class _Batches(TorchBatches):
             return recursively_apply(lambda x: x[real] if len(x) == len(real) else x, rows)
 
         return gather
+
+
+def _resumed(otherwise: Callable[[Any, int], Any], dataloader: Any, num_batches: int = 0) -> Any:
+    """Have a loader's next pass leave out its first batches, without reading them."""
+    if not isinstance(dataloader, _Batches):
+        return otherwise(dataloader, num_batches)
+    dataloader.skipped = num_batches
+    return dataloader
+
+
+if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
+    # These versions call Accelerate's function themselves, which would build a stock DataLoader of
+    # the dataset. All other data loaders still reach that function.
+    _module = inspect.getmodule(transformers.Trainer)
+    vars(_module)["skip_first_batches"] = functools.partial(_resumed, skip_first_batches)

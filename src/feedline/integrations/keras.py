@@ -52,7 +52,8 @@ class KerasBatches(Adapter, keras.utils.PyDataset):  # type: ignore[misc]
     @property
     def num_batches(self) -> int | None:
         distribution = keras.distribution.distribution()
-        if getattr(distribution, "auto_shard_dataset", False) and distribution.num_data_shards > 1:
+        shards = getattr(distribution, "num_data_shards", 1)  # Older versions shard no PyDataset.
+        if shards > 1 and distribution.auto_shard_dataset:
             raise ArgumentError(
                 'Keras would shard the batches again. Give the loader shard="auto", and the '
                 "distribution auto_shard_dataset=False."

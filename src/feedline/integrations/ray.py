@@ -162,6 +162,7 @@ class Datasource(ray.data.Datasource):  # type: ignore[misc]
                     num_rows=stop - start if self._exact else None,
                     size_bytes=(stop - start) * self._row_size,
                     exec_stats=None,
+                    input_files=None,
                 ),
                 per_task_row_limit=per_task_row_limit,
             )

@@ -30,7 +30,8 @@ class TorchBatches(Adapter):
             raise ArgumentError(
                 f'device must be a device such as "cuda", not {device!r}.'
             ) from None
-        if self.device.type == "cuda" and not torch.cuda.is_available():
+        backend = {"cuda": torch.cuda, "mps": torch.backends.mps}.get(self.device.type)
+        if backend and not backend.is_available():
             raise ArgumentError(f"PyTorch finds no GPU for device={device!r}. Leave device out.")
 
     @property
@@ -67,13 +68,15 @@ class TorchBatches(Adapter):
     def _tensors(self, loader: Loader) -> Iterator[Nest]:
         if self.device.type == "cuda":
             return self._on_gpu(loader)
-        convert = _tensor if self.device.type == "cpu" else lambda a: _tensor(a).to(self.device)
-        return loader.iterate(functools.partial(map_numbers, convert))
+        if self.device.type == "cpu":
+            return loader.iterate(functools.partial(map_numbers, _tensor))
+        # Workers must not touch any other device: PyTorch's MPS backend is not thread-safe.
+        return (map_numbers(lambda a: _tensor(a).to(self.device), batch) for batch in loader)
 
     def _on_gpu(self, loader: Loader) -> Iterator[Nest]:
         # The current device belongs to this thread, so workers are told its number.
         index = torch.cuda.current_device() if self.device.index is None else self.device.index
-        stream = torch.cuda.Stream(index)  # type: ignore[no-untyped-call,unused-ignore]
+        stream = _copy_stream(index)
 
         def send(batch: Nest) -> tuple[Nest, list[torch.Tensor], Any]:
             sent = []
@@ -101,6 +104,16 @@ class _Sampler:
             begin_pass(self._batches.loader, epoch)
         elif trains(loop):
             self._batches._training_in(loop.trainer)
+
+
+@functools.cache
+def _copy_stream(index: int) -> Any:
+    """Return the stream on which all adapters of this process send batches to a GPU.
+
+    PyTorch's allocator reuses a freed block only for the stream that it was allocated on, so each
+    further stream would reserve the memory of all the waiting batches again.
+    """
+    return torch.cuda.Stream(index)  # type: ignore[no-untyped-call,unused-ignore]
 
 
 def _tensor(array: Array) -> torch.Tensor:

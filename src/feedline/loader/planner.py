@@ -16,7 +16,8 @@ from feedline.datasets.table import Table, digest
 from feedline.datasets.views.mixture import mixture_in
 from feedline.loader.orders import Orders
 from feedline.loader.segmenting import Segmenter
-from feedline.loader.state import State, damaged
+from feedline.loader.state import State
+from feedline.loader.state_format import damaged
 from feedline.planning.buckets import BucketOrder, Buckets
 from feedline.planning.plan import Batching, Plan, RowPlan
 from feedline.planning.repeats import RepeatedPlan

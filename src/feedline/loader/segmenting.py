@@ -14,7 +14,8 @@ from feedline.datasets.views.mapped import Mapped
 from feedline.datasets.views.mixture import mixture_in
 from feedline.datasets.views.segments import Segmented
 from feedline.loader.orders import Orders
-from feedline.loader.state import State, damaged
+from feedline.loader.state import State
+from feedline.loader.state_format import damaged
 from feedline.planning.mixed_schedule import Checkpoint, MixedSchedule
 from feedline.planning.plan import Batching
 from feedline.planning.ring_schedule import RingSchedule, Shares

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-import numpy as np
-
 from feedline.core.errors import ArgumentError
+from feedline.loader.state_format import damaged, from_numbers, to_numbers
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -61,19 +60,23 @@ class State:
         return self.first_epoch if inside else self.epoch
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": VERSION, **vars(self)}
+        return {"version": VERSION, **to_numbers(vars(self), self.lanes)}
 
     @classmethod
     def from_dict(cls, saved: object) -> Self:
-        """Return the state that `to_dict` gave."""
+        """Return the state that `to_dict` gave, in this version or an earlier one."""
         if not isinstance(saved, Mapping) or "version" not in saved:
             raise ArgumentError(f"{saved!r:.200} is no loader state. Pass what state_dict() gave.")
-        if saved["version"] not in (1, VERSION):
+        saved = {name: _plain(value) for name, value in saved.items()}
+        if (version := saved["version"]) not in (1, 2, VERSION):
             raise ArgumentError(
-                f"The loader state has version {saved['version']!r:.40}, and this feedline reads "
+                f"The loader state has version {version!r:.40}, and this feedline reads "
                 f"versions up to {VERSION}. Upgrade feedline."
             )
-        saved = {k: v.item() if isinstance(v, np.generic) else v for k, v in saved.items()}
+        if version == VERSION:
+            saved = from_numbers(saved)
+        elif version == 2 and "ended" not in saved:  # It was loaded into the keys of version 3.
+            raise damaged("ended")
         for field in fields(cls):
             if not isinstance(saved.setdefault(field.name, field.default), field.type):  # type: ignore[arg-type]
                 raise damaged(field.name)
@@ -93,7 +96,7 @@ class State:
         for name, bits in ("shuffle_group", 62), ("unit", 40), ("shuffle_unit", 62), ("epochs", 62):
             if saved[name] is not None and not 0 < saved[name] < 1 << bits:
                 raise damaged(name)
-        if saved["version"] == 1:  # It does not say whether a pass had just ended.
+        if version == 1:  # It does not say whether a pass had just ended.
             ended = state.position == 0 and state.epoch == state.first_epoch
             return replace(state, ended=ended, version_1_epoch=state.epoch)
         return state
@@ -130,8 +133,8 @@ class State:
             )
 
 
-def damaged(name: str) -> ArgumentError:
-    """Return the error for a state with an impossible value."""
-    return ArgumentError(
-        f"The loader state has no valid {name!r}. Pass what state_dict() gave, unchanged."
-    )
+def _plain(value: Any) -> Any:
+    """Return a value with Python's numbers in place of those of NumPy, JAX or PyTorch."""
+    if isinstance(value, list | tuple):
+        return [item.tolist() if hasattr(item, "tolist") else item for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value

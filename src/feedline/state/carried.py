@@ -10,8 +10,9 @@ from feedline.arrays import frameworks
 from feedline.arrays.types import UserBatch
 from feedline.core.errors import ArgumentError, MissingNameError
 from feedline.core.types import Array, Ints
+from feedline.state.packing import can_pack, pack, unpack
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass
@@ -76,22 +77,26 @@ class CarriedState:
             | {"value": s.value}
             for name, s in self._saved.items()
         }
-        return {"version": VERSION, "states": states, "stride": self._stride}
+        if not all(can_pack(saved.value) for saved in self._saved.values()):
+            return {"version": 2, "states": states, "stride": self._stride}
+        return {"version": VERSION, "states": pack(states), "stride": self._stride}
 
     def load_state_dict(self, *states_of_all_ranks: Mapping[str, Any]) -> None:
         """Take the `state_dict` of every rank that there was. Each row will find its own."""
         if not states_of_all_ranks or not all(
             isinstance(state, Mapping)
-            and state.get("version") in (1, VERSION)
+            and state.get("version") in (1, 2, VERSION)
             and "states" in state
             for state in states_of_all_ranks
         ):
             raise ArgumentError("Pass what state_dict() gave on each rank, as separate arguments.")
+        ranks = [
+            unpack(state["states"]) if state["version"] == VERSION else state["states"]
+            for state in states_of_all_ranks
+        ]
         loaded = {}
-        for name in {name for state in states_of_all_ranks for name in state["states"]}:
-            parts = [
-                state["states"][name] for state in states_of_all_ranks if name in state["states"]
-            ]
+        for name in {name for states in ranks for name in states}:
+            parts = [states[name] for states in ranks if name in states]
             initial = self._initial.get(name)
             if initial is None or any(np.shape(p["value"])[1:] != initial.shape for p in parts):
                 raise ArgumentError(
@@ -105,7 +110,7 @@ class CarriedState:
             lanes = np.concatenate([p["lanes"] for p in parts]) if known else None
             value = frameworks.concatenate([p["value"] for p in parts], initial)
             loaded[name] = _Saved(_Marks(sequences, offsets, lanes), value)
-        self._saved, self._stride = loaded, states_of_all_ranks[0].get("stride", 0)
+        self._saved, self._stride = loaded, int(states_of_all_ranks[0].get("stride", 0))
 
     def _read(self, name: str, marks: _Marks, fresh: Array, batch: UserBatch) -> Any:
         sequences, offsets, lanes = marks

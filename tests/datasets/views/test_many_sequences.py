@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.loader.state import State
 from tests.datasets.views.test_long_rows import peak_of
 from tests.support.stretches import as_if_large
 
@@ -47,7 +48,7 @@ def opened(path, rows=700):
 
 def digest_of(view):
     loader = fl.Loader(view, 50, shuffle=True, shuffle_pool="200KiB")
-    hashed = hashlib.sha256(loader.state_dict()["data"].encode())
+    hashed = hashlib.sha256(State.from_dict(loader.state_dict()).data.encode())
     for batch in loader:
         for name in sorted(batch):
             hashed.update(batch[name].tobytes())

@@ -25,8 +25,13 @@ class Firsts(keras.metrics.Metric):
         return self.first + 0
 
 
-model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
-model.compile(keras.optimizers.SGD(0.0), "mae", metrics=[Firsts()], weighted_metrics=["mae"])
+def new_model():
+    model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mae", metrics=[Firsts()], weighted_metrics=["mae"])
+    return model
+
+
+model = new_model()
 
 
 def fit(batches, **options):
@@ -86,4 +91,9 @@ model.set_weights([np.ones((1, 1)), np.zeros(1)])
 results["predictions"] = model.predict(fl.for_keras(fl.Loader(dataset, 8), "n"), verbose=0)[
     :, 0
 ].tolist()
+if keras.backend.backend() == "jax":
+    keras.distribution.set_distribution(keras.distribution.DataParallel())
+    model = new_model()
+    results["parallel"] = fit(shuffled(last="pad"), epochs=2, validation_data=unweighted)
+    results["parallel error"] = model.evaluate(unweighted, verbose=0, return_dict=True)["mae"]
 print(json.dumps(results))
