@@ -356,9 +356,10 @@ def test_compressed_episodes_that_the_cache_cannot_hold(tmp_path, cache, monkeyp
     assert bytes_read(lambda: windows[70]) < 4 * 4 * COUNT
 
 
-def test_remote_episodes(tmp_path, proxy):
+def test_remote_episodes(tmp_path, proxy, monkeypatch):
     from tests.support import s3
 
+    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     client, name = s3.client(proxy.target), os.urandom(8).hex()
     client.put_object(Bucket="private", Key=name, Body=write(tmp_path / "a").read_bytes())
     client.close()

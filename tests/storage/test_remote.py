@@ -111,8 +111,9 @@ def test_no_signature_shows_anywhere(tmp_path, upload, proxy, cache):
 @pytest.mark.parametrize(("padding", "count"), [(400, 60_000), (100_000, 240)])
 @pytest.mark.parametrize("world_size", [1, 3])
 def test_a_shuffled_epoch_fetches_the_data_once_in_few_requests(
-    tmp_path, upload, proxy, padding, count, world_size
+    tmp_path, upload, proxy, padding, count, world_size, monkeypatch
 ):
+    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     dataset = fl.open(upload(write_numbered(tmp_path, count, padding=padding)), FIELDS)
     size, rows = sum(path.stat().st_size for path in tmp_path.iterdir()), []
     proxy.sizes.clear()
@@ -123,7 +124,8 @@ def test_a_shuffled_epoch_fetches_the_data_once_in_few_requests(
     assert sum(proxy.sizes) <= 1.2 * size
 
 
-def test_neighbouring_blocks_come_in_one_request(tmp_path, upload, proxy):
+def test_neighbouring_blocks_come_in_one_request(tmp_path, upload, proxy, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     dataset = fl.open(upload(write_numbered(tmp_path, 60_000, padding=400)), FIELDS)
     proxy.sizes.clear()
     assert len(flat(numbers(fl.Loader(dataset, 64, shuffle=True)))) == 60_000
@@ -133,6 +135,7 @@ def test_neighbouring_blocks_come_in_one_request(tmp_path, upload, proxy):
 def test_faults_change_no_batch_and_a_state_moves_between_disk_and_store(
     tmp_path, upload, proxy, monkeypatch
 ):
+    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "1")
     url = upload(write_numbered(tmp_path, 40_000, padding=400))
 

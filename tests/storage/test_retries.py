@@ -148,6 +148,7 @@ def test_shared_indexes_that_are_down_are_waited_for_once(server, monkeypatch, t
 @pytest.mark.parametrize("when", ["opening", "loading"])
 def test_ctrl_c_ends_the_process_in_an_outage(server, monkeypatch, when):
     monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "600")
+    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     script = """
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -8,8 +8,10 @@ from typing import Any
 from feedline.cli.output import counted, report, size_text
 from feedline.formats.stored.manifest import MANIFEST, Manifest
 from feedline.storage.cache import (
+    REMOTE,
     cache_folder,
     cache_limit,
+    entries_in,
     evict,
     folder_size,
     is_being_written,
@@ -29,7 +31,7 @@ def run(options: Namespace) -> None:
                 if clear:
                     path.unlink()
         parts[part] = {"files": len(sizes), "bytes": sum(sizes)}
-    arrays = _arrays(clear)
+    arrays, remote = _arrays(clear), _remote(clear)
     results = [
         result
         for path in sorted(cache_folder("stored").iterdir())
@@ -43,6 +45,7 @@ def run(options: Namespace) -> None:
             "limit": cache_limit(),
             "cleared": clear,
             **parts,
+            "remote": remote,
             "arrays": arrays,
             "stored": results,
         },
@@ -51,12 +54,26 @@ def run(options: Namespace) -> None:
             f"  {name}: {counted(p['files'], 'file')}, {size_text(p['bytes'])}"
             for name, p in parts.items()
         ),
+        f"  remote: {counted(remote['objects'], 'object')}, {size_text(remote['bytes'])}"
+        + f" of the {size_text(remote['room'])} set aside" * bool(remote["objects"]),
         f"  arrays: {counted(arrays['sets'], 'set')} for columns, views and indexes, "
         + size_text(arrays["bytes"])
         + f". In use, and kept: {arrays['kept']}." * bool(arrays["kept"]),
         f"  stored: {counted(len(results), 'result')}, {size_text(size)}",
         *map(_line, results),
     )
+
+
+def _remote(clear: bool) -> dict[str, int]:
+    """Return what is kept of remote objects, and with `clear` remove it."""
+    objects = [entry for entry in entries_in(cache_folder(REMOTE).parent) if entry.is_remote]
+    for entry in objects if clear else ():
+        evict(entry.path)
+    return {
+        "objects": len(objects),
+        "bytes": sum(entry.written for entry in objects),
+        "room": sum(entry.size for entry in objects),
+    }
 
 
 def _arrays(clear: bool) -> dict[str, int]:

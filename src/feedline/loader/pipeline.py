@@ -30,6 +30,7 @@ from feedline.planning.request import Request
 from feedline.storage.advice import Advisor
 from feedline.storage.blocks import BlockCache, Claimed
 from feedline.storage.chunks import Chunk
+from feedline.storage.freshness import Freshness
 
 _LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool from a training loop.
 _GRACE = 0.3  # Seconds. Stalled work is left to end by itself.
@@ -71,6 +72,7 @@ class Pipeline:
         self._workers = executor_of_few(threads * (3 if table.remote else 1), "feedline")
         self._advisor, self._closed = Advisor(), threading.Event()
         self._cache = BlockCache(budget.cache)
+        self._freshness = Freshness(deferred=True) if table.remote else None
         self._running: deque[Task] = deque()
         self._end = plan.steps
         self._dropped_error: Exception | None = None  # A function's, at the step `_end`.
@@ -166,6 +168,8 @@ class Pipeline:
         began = time.perf_counter()
         task.future = task.future or self._submit(task)
         result = task.future.result()
+        if self._freshness:
+            self._freshness.wait()
         idle = self._waiting is not None and len(self._running) < self._threads
         idle |= result.batches is None
         self._stats.waited(time.perf_counter() - began, result.spent, short_of_memory=idle)
@@ -220,6 +224,8 @@ class Pipeline:
 
     def _submit(self, task: Task) -> Future[Result]:
         work = functools.partial(self._workshop.run, task, self._finish, self._closed)
+        if self._freshness:
+            work = functools.partial(self._freshness.run, work)
         return done_here(work) if self._in_caller else submit(self._workers, work)
 
     def _next_task(self) -> Task | None:
@@ -264,10 +270,9 @@ class Pipeline:
         claimed = self._cache.take_claimed()
         fits = sum(chunk.size for chunk in claimed.chunks) <= self._budget.cache
         for chunk in claimed.chunks:
-            if not chunk.files.remote:
-                self._advisor.expect(chunk)
-            elif fits:
-                with self._stats.meter.serving():
+            self._advisor.expect(chunk)
+            if fits and self._freshness and chunk.files.remote:
+                with self._stats.meter.serving(), self._freshness.serving():
                     chunk.start()
         if fits and self._budget.decoded is None and not self._table.remote:
             for chunk in claimed.chunks[1:]:  # The first request runs alone, so others read for it.

@@ -1,4 +1,4 @@
-"""The cache folder, which holds indexes, inflated files, stored results and shared arrays."""
+"""The cache folder: indexes, inflated files, stored results, shared arrays and remote data."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import platformdirs
 
@@ -20,13 +20,30 @@ from feedline.core.options import byte_size, format_size
 from feedline.storage.remote import AnyPath, RemotePath
 from feedline.storage.retries import OutageError
 
+REMOTE = "remote"
+"""The part that holds what has been downloaded of remote objects."""
+
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _ABANDONED_AFTER = 3600  # Seconds without a write, after which a partial file's writer is dead.
 _SHUNNED_FOR = 300  # Seconds. A shared folder that is down would cost a long wait for each entry.
 _IN_USE = ".in-use"  # Whatever uses a stored result holds a shared lock on this file in it.
-_LIMITED = "inflated", "stored", "arrays"  # The parts that count toward the limit.
+_LIMITED = "inflated", "stored", "arrays", REMOTE  # The parts that count toward the limit.
 _down_until: dict[AnyPath, float] = {}
 _reserved: dict[tuple[Path, int], int] = {}
+
+
+class Entry(NamedTuple):
+    """A file or folder that counts toward the limit."""
+
+    path: Path
+    used: float
+    size: int
+    written: int
+    """Its bytes without the holes."""
+
+    @property
+    def is_remote(self) -> bool:
+        return self.path.parent.name == REMOTE
 
 
 def cache_folder(part: str) -> Path:
@@ -42,7 +59,7 @@ def cache_folder(part: str) -> Path:
 
 
 def cache_limit() -> int:
-    """Return the bytes that inflated files, stored results and shared arrays may take together."""
+    """Return the bytes that all but the indexes may take together."""
     return byte_size("FEEDLINE_CACHE_SIZE", os.environ.get("FEEDLINE_CACHE_SIZE") or "64GiB")
 
 
@@ -53,8 +70,8 @@ def load_entry(
 
     `read` may give a file's content as another buffer than bytes.
     """
-    for folder in filter(_is_up, folders):
-        with _trying(folder):
+    for folder in filter(is_up, folders):
+        with trying(folder):
             stored: bytes = read(folder / name) if read else (folder / name).read_bytes()
             content = stored[:-_CHECKSUM_SIZE]
             if hashlib.sha256(content).digest() == stored[-_CHECKSUM_SIZE:]:
@@ -67,8 +84,8 @@ def load_entry(
 def save_entry(folders: Sequence[AnyPath], name: str, content: bytes | memoryview) -> None:
     """Store `content` in the first folder that takes it. If none does, it is computed again."""
     stored = content, hashlib.sha256(content).digest()
-    for folder in filter(_is_up, folders):
-        with _trying(folder):
+    for folder in filter(is_up, folders):
+        with trying(folder):
             if isinstance(folder, RemotePath):
                 (folder / name).upload(b"".join(stored))
                 return
@@ -133,11 +150,34 @@ def make_room(size: int) -> int:
     """
     root, limit, held = cache_folder("stored").parent, cache_limit(), 0
     if (room := _reserved.get((root, limit), 0)) < size or not size:
-        with one_at_a_time("00", "trim"):  # A result that is being evicted would seem in use.
+        with changing_sizes():  # A result that is being evicted would seem in use.
             held = _trim(root, limit - (room := size and max(size, limit // 64)))
         room = min(room, limit - held)
     _reserved[root, limit] = room - size
     return held
+
+
+def changing_sizes() -> contextlib.AbstractContextManager[None]:
+    """Keep other processes from evicting entries or taking room within the block."""
+    return one_at_a_time("00", "trim")
+
+
+def entries_in(root: Path) -> list[Entry]:
+    """Return the entries in the order in which they are evicted, and remove abandoned ones.
+
+    Remote data goes first, since it can be read without the cache, and then the oldest.
+    """
+    entries = []
+    for path in [path for part in _LIMITED for path in root.glob(f"{part}/*")]:
+        with contextlib.suppress(FileNotFoundError):  # Another process removed it.
+            status = path.stat()
+            if not path.name.endswith(PARTIAL_SUFFIX):
+                size = folder_size(path) if path.is_dir() else status.st_size
+                written = size if path.is_dir() else min(size, 512 * status.st_blocks)
+                entries.append(Entry(path, status.st_mtime, size, written))
+            elif not is_being_written(path):
+                evict(path)
+    return sorted(entries, key=lambda entry: (not entry.is_remote, entry.used, entry.path))
 
 
 def hold(folder: Path, create: bool) -> BinaryIO:
@@ -201,12 +241,13 @@ def is_being_written(path: Path) -> bool:
     return path.name.endswith(PARTIAL_SUFFIX) and max(times) >= time.time() - _ABANDONED_AFTER
 
 
-def _is_up(folder: AnyPath) -> bool:
+def is_up(folder: AnyPath) -> bool:
+    """Return whether a folder is worth `trying`."""
     return folder not in _down_until or _down_until[folder] < time.monotonic()
 
 
 @contextlib.contextmanager
-def _trying(folder: AnyPath) -> Iterator[None]:
+def trying(folder: AnyPath) -> Iterator[None]:
     """Pass over any failure of a folder, and take note if its server is down."""
     try:
         yield
@@ -225,20 +266,12 @@ def _create(path: Path) -> BinaryIO:
 
 
 def _trim(root: Path, room: int) -> int:
-    """Evict the oldest entries until the rest fit or are in use, and return the bytes of those."""
-    entries = []
-    for path in [path for part in _LIMITED for path in root.glob(f"{part}/*")]:
-        with contextlib.suppress(FileNotFoundError):  # Another process removed it.
-            status = path.stat()
-            if not path.name.endswith(PARTIAL_SUFFIX):
-                size = folder_size(path) if path.is_dir() else status.st_size
-                entries.append((status.st_mtime_ns, size, path))
-            elif not is_being_written(path):
-                evict(path)
-    held = sum(size for _, size, _ in entries)
-    for _, size, path in sorted(entries):
-        if held > room and evict(path):
-            held -= size
+    """Evict entries until the rest fit or are in use, and return the bytes of those."""
+    entries = entries_in(root)
+    held = sum(entry.size for entry in entries)
+    for entry in entries:
+        if held > room and evict(entry.path):
+            held -= entry.size
     return held
 
 

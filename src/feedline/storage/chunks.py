@@ -82,7 +82,7 @@ class Chunk(ABC):
         self.on_miss: Callable[[], None] = lambda: None
         """Called when a block turns out not to be in the page cache."""
         self.downloaded = 0
-        """The bytes that come through a `Download`, which counts them itself."""
+        """The bytes that a `Download` fetches, and counts itself."""
         self.cached = False
         """Whether a cache counts its memory. Otherwise the request that reads it does."""
         self._records: Spans | None = None

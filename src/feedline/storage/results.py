@@ -2,10 +2,7 @@
 
 import contextlib
 import errno
-import fcntl
 import os
-import secrets
-import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -13,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from feedline.core.errors import MissingFileError, StorageError, printable
+from feedline.core.errors import StorageError, printable
 from feedline.core.files import PARTIAL_SUFFIX, partial_path
 from feedline.core.options import format_size
 from feedline.storage import cache
+from feedline.storage.claims import Claims
 from feedline.storage.remote import AnyPath, RemotePath
-from feedline.storage.retries import network_timeout
 from feedline.storage.shared_arrays import spooled
 
 _CURE = "pass another folder or a URL as the place, as in cache(place)"
@@ -34,7 +31,7 @@ class ResultFolder:
         self._place, self._key, self._generation = place, key, generation
         self.path = (place or cache.cache_folder("stored")) / f"{key}-{generation}"
         self._size: int | None = None
-        self._leases: dict[str, tuple[str, float]] = {}  # Each one's version, and since when.
+        self._claims = Claims(self.path)
         self._hold(create=True)
 
     @classmethod
@@ -122,19 +119,11 @@ class ResultFolder:
 
     @contextlib.contextmanager
     def claim(self, name: str) -> Iterator[bool]:
-        """Yield whether this thread is to do some work. A claim ends when its process dies.
-
-        Every write is atomic, so a claim only saves time.
-        """
-        if isinstance(self.path, RemotePath):
-            with self._lease(self.path, name) as claimed:
-                yield claimed
-            return
-        with self.explaining():
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = (self.path / f"{name}.claim").open("ab")
-        with file:
-            yield cache.try_lock(file, fcntl.LOCK_EX)
+        """Yield whether this thread is to do some work, as `Claims.claim` does."""
+        with contextlib.ExitStack() as stack:
+            with self.explaining():
+                claimed = stack.enter_context(self._claims.claim(name))
+            yield claimed
 
     def tidy(self) -> None:
         """Remove the claims, and what killed processes have left, once the result is whole."""
@@ -154,40 +143,6 @@ class ResultFolder:
         if self._place is None and isinstance(self.path, Path):
             with self.explaining() if create else contextlib.suppress(OSError):
                 self._release = weakref.finalize(self, cache.hold(self.path, create).close)
-
-    @contextlib.contextmanager
-    def _lease(self, folder: RemotePath, name: str) -> Iterator[bool]:
-        """A lease is an object that its owner keeps changing. One that stands still has lapsed."""
-        patience, number = network_timeout(), 0
-        while not (lease := folder / f"{name}.claim{number}").create(secrets.token_bytes(8)):
-            if not self._has_lapsed(lease, patience):
-                yield False
-                return
-            number += 1
-        ended = threading.Event()
-
-        def renew() -> None:
-            while not ended.wait(patience / 6):
-                with contextlib.suppress(StorageError):
-                    lease.upload(secrets.token_bytes(8))
-
-        (renewing := threading.Thread(target=renew, name="feedline-lease", daemon=True)).start()
-        try:
-            yield True
-        finally:
-            ended.set()
-            renewing.join(patience / 6)
-            with contextlib.suppress(StorageError):
-                lease.unlink()
-
-    def _has_lapsed(self, lease: RemotePath, patience: float) -> bool:
-        try:
-            version = lease.status.version
-        except MissingFileError:
-            return False
-        if self._leases.get(lease.name, ("", 0))[0] != version:
-            self._leases[lease.name] = version, time.monotonic()
-        return time.monotonic() > self._leases[lease.name][1] + patience
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:

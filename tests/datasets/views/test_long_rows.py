@@ -144,9 +144,10 @@ def test_a_damaged_token_fails_only_rows_near_it(tmp_path, stored):
         assert np.array_equal(packed[row]["y"], expected[row * WIDTH :][:WIDTH])
 
 
-def test_long_remote_documents(tmp_path, proxy):
+def test_long_remote_documents(tmp_path, proxy, monkeypatch):
     from tests.support import s3
 
+    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     client, name = s3.client(proxy.target), os.urandom(8).hex()
     body = write(tmp_path / "a", LONG).read_bytes()
     client.put_object(Bucket="private", Key=name, Body=body)

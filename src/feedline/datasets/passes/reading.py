@@ -21,6 +21,7 @@ from feedline.jit.memory import Recycler
 from feedline.planning.request import Request
 from feedline.storage.blocks import BlockCache
 from feedline.storage.chunks import CHUNK_SIZE
+from feedline.storage.freshness import Freshness
 from feedline.storage.layout import Layout
 from feedline.storage.shared_arrays import Writer, stretches
 from feedline.storage.view_layouts import places_of
@@ -53,13 +54,13 @@ class Reading:
     def as_stored(self) -> Generator[Column, None, None]:
         """Yield the pieces in the order in which their rows are stored."""
         layout, threads = self._layout, min(usable_cores(), _MOST_THREADS)
-        recycler = Recycler(4 * threads * CHUNK_SIZE)
+        recycler, freshness = Recycler(4 * threads * CHUNK_SIZE), Freshness()
 
         def work(piece: tuple[int, int, int], tick: Tick) -> Column:
             start, stop, size = piece
             rows = np.arange(start, stop) if layout.order is None else layout.order[start:stop]
             tick(size)
-            with recycler.serving(), pool.serving():
+            with recycler.serving(), pool.serving(), freshness.serving():
                 try:
                     return self._read(rows, BlockCache())
                 except DataError:

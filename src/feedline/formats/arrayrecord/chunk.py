@@ -42,14 +42,13 @@ class GroupChunk(Chunk):
     def start(self) -> None:
         self._raw = memory.empty(self.stored_size + SLACK)
         if self.files.remote:
-            ranges = self._ranges()
-            self._download = self.files.download(ranges[:, 0], ranges[:, 1:], self._raw)
+            self._download = Download(self.files.objects, self._ranges(), self._raw)
             self.downloaded = self._download.size
 
     def advise(self) -> None:
         if not self._advised and self._records is None:
             self._advised = True
-            advise(self._ranges(), self.files.plain_paths.table)
+            advise(self._ranges(), self.files.paths_on_disk.table)
 
     def offsets(self, places: Ints) -> Ints:
         self.records()
@@ -67,11 +66,18 @@ class GroupChunk(Chunk):
     def _read_into(self, buffer: Bytes) -> Spans:
         if self._raw is None:
             self.start()
-        if self._download:
-            self._download.wait()
-        raw, ranges, paths = self._raw, self._ranges(), self.files.plain_paths
+        paths = download.wait() if (download := self._download) else self.files.plain_paths
+        raw, ranges = self._raw, self._ranges()
         assert raw is not None
         self._raw = self._download = None
+        records = self._decoded(ranges, paths, raw, buffer)
+        if download and (records.sizes < 0).any() and download.again():
+            records = self._decoded(ranges, download.wait(), raw, buffer)
+        for number in set(ranges[records.sizes[self.starts[:-1]] == CHANGED, 0].tolist()):
+            self.files.forget(number)
+        return records
+
+    def _decoded(self, ranges: Ints, paths: Spans, raw: Bytes, buffer: Bytes) -> Spans:
         places, probe = ranges[:, 3].copy(), posix.new_probe()
         if (done := _read(ranges, paths.table, probe, raw, places)) < len(ranges):
             self.on_miss()
@@ -83,8 +89,6 @@ class GroupChunk(Chunk):
         blocks["count"] = counts = np.diff(self.starts)
         blocks["size"] = self.files.layout.sizes[self.blocks] - TABLE_ENTRY * counts
         records, self._positions = decode(blocks, raw, places, buffer)
-        for number in set(ranges[records.sizes[self.starts[:-1]] == CHANGED, 0].tolist()):
-            self.files.forget(number)
         return records
 
     def _ranges(self) -> Ints:
@@ -103,7 +107,7 @@ def _read(ranges: Ints, paths: Ints, probe: Ints, raw: Bytes, places: Ints) -> i
     file, done = -1, 0
     while done < len(ranges):
         shard, offset, size, place = ranges[done]
-        if paths[shard, 1] > 1:  # A remote range is there already.
+        if paths[shard, 1] > 1:  # A downloaded range is there already.
             if done == 0 or shard != ranges[done - 1, 0]:
                 file = switch_file(file, paths[shard, 0])
             if not len(probe):

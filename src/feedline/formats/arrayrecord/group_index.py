@@ -16,6 +16,7 @@ from feedline.formats.arrayrecord.footer import Footer, find_footer, is_footer
 from feedline.formats.arrayrecord.framing import GROUP, HEADER, SIGNATURE, are_too_large
 from feedline.formats.arrayrecord.walking import File, blocks_of, opened
 from feedline.formats.tfrecord.framing import FRAME, framing_error
+from feedline.storage.cached_objects import CachedObject
 from feedline.storage.remote import AnyPath
 from feedline.storage.shared_arrays import Writer, shared_arrays, stretches
 
@@ -26,13 +27,15 @@ _LOST = -1  # The kind of a group whose header is damaged, and of a gap.
 _LARGEST_GAP = 0xFFFFFFFF
 
 
-def build_index(path: AnyPath, tick: Tick, *, skip: bool = False) -> Array:
+def build_index(
+    path: AnyPath, tick: Tick, *, skip: bool = False, cached: CachedObject | None = None
+) -> Array:
     """Return the blocks of a file. With `skip`, each stretch that is lost is one of no records."""
 
     def make(out: Writer) -> None:
         out.append("", np.empty(0, BLOCK))
         done = 0
-        with opened(path) as file:
+        with opened(path, cached) as file:
             for blocks in walk(file, skip):
                 out.append("", blocks)
                 tick((reached := max(done, int(blocks["offset"][-1]))) - done)

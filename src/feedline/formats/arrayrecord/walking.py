@@ -27,6 +27,7 @@ from feedline.formats.tfrecord.index import BLOCK_SIZE
 from feedline.jit import memory
 from feedline.jit.kernel import kernel
 from feedline.jit.native import SLACK, load64
+from feedline.storage.cached_objects import CachedObject
 from feedline.storage.crc import advance
 from feedline.storage.posix import read_at
 from feedline.storage.remote import PIECE, AnyPath
@@ -38,7 +39,11 @@ _HOPPED = 8 * KIB  # After a group of this size, only the next header is read.
 class File:
     """An open file."""
 
-    def __init__(self, path: AnyPath, size: int, descriptor: int = -1) -> None:
+    def __init__(
+        self, path: AnyPath, size: int, descriptor: int = -1, cached: CachedObject | None = None
+    ) -> None:
+        """A remote file is always downloaded, and `cached` keeps that."""
+        self._cached = cached
         self.path, self.size, self._descriptor = path, size, descriptor
         self._window = np.empty(STRIDE + SLACK, np.uint8)
         self._held = np.zeros(2, np.int64)  # The offsets between which the window lies.
@@ -52,7 +57,7 @@ class File:
                 part = os.preadv(self._descriptor, [data[done : done + part].data], offset + done)
             else:
                 data[done : done + part] = np.frombuffer(
-                    self.path.read_range(offset + done, part), np.uint8
+                    (self._cached or self.path).read_range(offset + done, part), np.uint8
                 )
             if not part:
                 break
@@ -65,7 +70,9 @@ class File:
         start, stop = self._held.tolist()
         if self._descriptor < 0 and not start <= offset <= stop - _LONGEST_HEADER:
             size = PIECE if most > 1 else _LONGEST_HEADER
-            self._window, self._held[:] = self.read(offset, size), (offset, offset + size)
+            # Windows that meet leave the cache no gaps, each of which would take a request later.
+            start = stop if most > 1 and 0 < offset - stop < PIECE // 2 else offset
+            self._window, self._held[:] = self.read(start, size), (start, start + size)
         groups = np.empty(most, GROUP)
         count, offset, fault = _walk(
             self._descriptor, self._window, self._held, offset, end, groups
@@ -87,10 +94,10 @@ class File:
 
 
 @contextlib.contextmanager
-def opened(path: AnyPath) -> Iterator[File]:
+def opened(path: AnyPath, cached: CachedObject | None = None) -> Iterator[File]:
     """Open a file for the time of a block."""
     if not isinstance(path, Path):
-        yield File(path, path.status.size)
+        yield File(path, path.status.size, cached=cached)
         return
     if not stat.S_ISREG((status := path.stat()).st_mode):
         raise OSError("ArrayRecord is read from its end, and so not from a pipe")

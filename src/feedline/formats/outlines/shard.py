@@ -35,6 +35,7 @@ from feedline.jit.native import SLACK, array_at, store32, store64
 from feedline.storage.cache import cache_folder
 from feedline.storage.chunks import CHUNK_SIZE, TABLE_ENTRY, Chunk
 from feedline.storage.crc import checksum
+from feedline.storage.freshness import Freshness
 from feedline.storage.layout import Layout
 from feedline.storage.remote import RemotePath
 
@@ -43,7 +44,7 @@ class OutlineShard(Shard):
     """A file's outlines, which are made again like an inflated copy if they are lost."""
 
     _kind = "outline2"  # The number is the version of the format.
-    smallest = SMALLEST_LIST
+    smallest, is_derived = SMALLEST_LIST, True
 
     def __init__(self, data: RecordFiles, number: int) -> None:
         vars(self).update(vars(data.shards[number]), compression=None, skips=False)
@@ -96,10 +97,10 @@ class OutlineShard(Shard):
 
     def _pieces(self, tick: Tick) -> Iterator[Bytes]:
         chunks = self._data.chunks(self._blocks())[::-1]
-        recycler = memory.Recycler(8 * CHUNK_SIZE)
+        recycler, freshness = memory.Recycler(8 * CHUNK_SIZE), Freshness()
         total = max(1, sum(chunk.size for chunk in chunks))
         while chunks:
-            with recycler.serving():
+            with recycler.serving(), freshness.serving():
                 piece = outlined(self._data, chunk := chunks.pop(), self.smallest)
             yield piece
             tick(chunk.size * self.size // total)

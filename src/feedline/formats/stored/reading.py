@@ -9,11 +9,12 @@ import numpy as np
 
 from feedline.arrays.runs import offsets_of, owners_of, runs
 from feedline.arrays.spans import Spans
-from feedline.core.errors import DataError, RowError, printable, renumbering
+from feedline.core.errors import DataError, MissingFileError, RowError, printable, renumbering
 from feedline.core.types import Array, Ints
 from feedline.formats.stored.manifest import MANIFEST, Manifest
 from feedline.formats.stored.writing import OUTSIDE
 from feedline.formats.tfrecord.files import RecordFiles
+from feedline.formats.tfrecord.identity import identify
 from feedline.formats.tfrecord.joining import join_indexes
 from feedline.formats.tfrecord.pieces import PIECE, read_pieces
 from feedline.formats.tfrecord.shard import Shard
@@ -22,7 +23,9 @@ from feedline.jit.kernel import brief_kernel
 from feedline.jit.native import SLACK, address_of, array_at, load32, load64
 from feedline.storage import posix
 from feedline.storage.advice import advise
+from feedline.storage.download import Objects
 from feedline.storage.pages import PAGE, PAGED, damage_in
+from feedline.storage.paths import map_waiting
 from feedline.storage.remote import AnyPath
 from feedline.storage.shared_arrays import is_few, key_of, shared_arrays, spooled
 
@@ -30,7 +33,7 @@ _PLACE = 16  # The bytes of an outside buffer's offset and size.
 
 
 class _Piece(Shard):
-    """A file that never changes, and of which nothing has to be learnt or cached."""
+    """A file that never changes, and of which nothing has to be learnt."""
 
     def __init__(self, path: AnyPath) -> None:
         self.path, self.skips, self.compression = path, False, None
@@ -38,13 +41,25 @@ class _Piece(Shard):
     def forget(self, folders: Sequence[AnyPath]) -> None:
         pass
 
+    def look(self) -> None:
+        """Find which version of a remote piece there is. A missing one fails when it is read."""
+        if self.cached is None:
+            with contextlib.suppress(MissingFileError):
+                self.use_cache(identify(self.path).stamp)
+
 
 class PieceFiles(RecordFiles):
     """The files of a stored result, with the indexes that its manifest holds."""
 
     def __init__(self, folder: AnyPath, names: Sequence[str], indexes: list[Array]) -> None:
         self._folder, self._given = folder, indexes
-        super().__init__([_Piece(folder / name) for name in names])
+        self._pieces = [_Piece(folder / name) for name in names]
+        super().__init__(self._pieces)
+
+    @functools.cached_property
+    def objects(self) -> Objects:
+        map_waiting(_Piece.look, self._pieces, [self._folder])
+        return super().objects
 
     def check_faults(self, records: Spans) -> None:
         if len(bad := np.flatnonzero(records.sizes < 0)):

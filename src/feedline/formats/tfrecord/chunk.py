@@ -43,13 +43,12 @@ class RecordChunk(Chunk):
     def start(self) -> None:
         self._buffer = memory.empty(self.size + SLACK)
         if self.files.remote:
-            ranges = self._ranges()
-            self._download = self.files.download(ranges[:, 0], ranges[:, 1:], self._buffer)
+            self._download = Download(self.files.objects, self._ranges(), self._buffer)
             self.downloaded = self._download.size
 
     def advise(self) -> None:
         if not self._advised and self._records is None:
-            self._advised, paths = True, self.files.plain_paths
+            self._advised, paths = True, self.files.paths_on_disk
             advise(self._ranges(), paths.table)
 
     def _ranges(self) -> Ints:
@@ -70,8 +69,7 @@ class RecordChunk(Chunk):
         files, count = self.files, int(self.starts[-1])
         if self._buffer is None:
             self.start()
-        if self._download:
-            self._download.wait()
+        fetched = download.wait() if (download := self._download) else None
         buffer, self._buffer, self._download = self._buffer, None, None
         assert buffer is not None
         table = buffer[: TABLE_ENTRY * count].view(np.int64).reshape(count, 2)
@@ -83,18 +81,20 @@ class RecordChunk(Chunk):
             return _read(*index, paths, self.blocks, done, probe[:0], data, table)[0]
 
         while done < len(self.blocks):
-            paths = files.plain_paths
+            paths = files.plain_paths if fetched is None else fetched
             done, missed = _read(*index, paths.table, self.blocks, done, probe, data, table)
             if missed:
                 self.on_miss()
                 self.advise()
                 probe = probe[:0]
+            elif done < len(self.blocks) and download and download.again():
+                done, fetched = 0, download.wait()
             elif done < len(self.blocks):
                 number = owner_of(self.blocks[done], shards)
                 reached = files.read_again(number, done, read_on)
                 if reached == done and table[self.starts[done], 1] == CHANGED:
                     files.forget(number)
-                done = max(reached, done + 1)
+                done, fetched = max(reached, done + 1), None
         return Spans(table, buffer)
 
 
@@ -134,7 +134,7 @@ def _read(
             if blocks[i] >= shards[shard + 1]:
                 shard = _shard_of(blocks[i], shards, shard + 1)
                 file = switch_file(file, paths[shard, 0])
-            got = size  # A remote block is there already.
+            got = size  # A downloaded block is there already.
             if paths[shard, 1] > 1 and len(probe):
                 missed = not read_cached(probe, file, data, position, got, block["offset"])
             elif paths[shard, 1] > 1:

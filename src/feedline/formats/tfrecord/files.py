@@ -16,7 +16,7 @@ from feedline.arrays.spans import Spans
 from feedline.core.damage import Loss
 from feedline.core.errors import ArgumentError, DataError, Error, RowError, printable
 from feedline.core.options import MIB
-from feedline.core.types import Array, Bytes, Ints
+from feedline.core.types import Array, Ints
 from feedline.formats.arrayrecord import decoding
 from feedline.formats.arrayrecord.chunk import GroupChunk
 from feedline.formats.tfrecord.chunk import RecordChunk
@@ -27,7 +27,7 @@ from feedline.formats.tfrecord.shard import Shard
 from feedline.storage.blocks import BlockCache
 from feedline.storage.cache import cache_folder
 from feedline.storage.chunks import TABLE_ENTRY, BlockFiles, Chunk
-from feedline.storage.download import Download
+from feedline.storage.download import Objects
 from feedline.storage.layout import QUICKLY_MADE, Layout
 from feedline.storage.paths import map_waiting
 from feedline.storage.remote import AnyPath
@@ -42,7 +42,7 @@ from feedline.storage.shared_arrays import (
     stretches,
 )
 
-_DERIVED = "plain_paths", "guide", "blocks", "layout", "shard_starts"
+_DERIVED = "plain_paths", "objects", "guide", "blocks", "layout", "shard_starts"
 # The bytes of an index that a pickle may hold. With no shared folder, they spare a whole pass.
 _MOST_SENT, _SENT_BESIDE_SHARED = 64 * MIB, MIB
 
@@ -109,6 +109,17 @@ class RecordFiles(BlockFiles):
         paths = (shard.plain_path() for shard in self.shards)
         return Spans.of([os.fsencode(p if isinstance(p, Path) else "") + b"\0" for p in paths])
 
+    @functools.cached_property
+    def objects(self) -> Objects:
+        """What a `Download` reads the remote shards from."""
+        sources: list[Any] = [(s.cached or s.path) if s.is_remote else None for s in self.shards]
+        return Objects(sources, self.plain_paths)
+
+    @property
+    def paths_on_disk(self) -> Spans:
+        """The `plain_paths`, with its path in the cache for each remote shard."""
+        return self.objects.with_cached if self.remote else self.plain_paths
+
     def chunk(self, blocks: Ints) -> Chunk:
         return GroupChunk(self, blocks) if self.grouped else RecordChunk(self, blocks)
 
@@ -134,7 +145,8 @@ class RecordFiles(BlockFiles):
 
         if (shard := self.shards[number]).is_copied:
             shard.read_copy(attempt)
-            vars(self).pop("plain_paths", None)  # The cache folder may have moved.
+            for name in "plain_paths", "objects":  # The cache folder may have moved.
+                vars(self).pop(name, None)
         return reached
 
     def shard_of(self, row: int) -> tuple[Shard, int]:
@@ -149,12 +161,6 @@ class RecordFiles(BlockFiles):
         with contextlib.suppress(Error):
             (offset,) = BlockCache().claim(self, np.array([row])).read(check=False)[1]()
         return place(shard.path, record, offset)
-
-    def download(self, shards: Ints, ranges: Ints, buffer: Bytes) -> Download:
-        """Start to fetch those of some ranges, each in a shard, that are remote."""
-        remote = [i for i, number in enumerate(shards.tolist()) if self.shards[number].is_remote]
-        paths: list[Any] = [self.shards[number].path for number in shards[remote].tolist()]
-        return Download(paths, ranges[remote], buffer)
 
     def forget(self, number: int) -> None:
         """Remove what is stored about a shard, because it has proved wrong."""

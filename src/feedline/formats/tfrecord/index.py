@@ -22,6 +22,7 @@ from feedline.formats.tfrecord.framing import (
 )
 from feedline.jit.kernel import helper, kernel
 from feedline.jit.native import copy_bytes, load32
+from feedline.storage.cached_objects import CachedObject
 from feedline.storage.posix import read_at
 from feedline.storage.remote import PIECE, AnyPath, RemotePath
 from feedline.storage.shared_arrays import Writer, shared_arrays, stretches
@@ -34,17 +35,25 @@ BLOCK_SIZE = 64 * KIB
 _BLOCKS_PER_CALL = 1024
 
 
-def build_index(plain: AnyPath, name: AnyPath, tick: Tick, *, skip: bool = False) -> Array:
+def build_index(
+    plain: AnyPath,
+    name: AnyPath,
+    tick: Tick,
+    *,
+    skip: bool = False,
+    cached: CachedObject | None = None,
+) -> Array:
     """Return the blocks of the uncompressed file `plain`, which errors call `name`.
 
     Only lengths are checked here, so that large local records are hopped over, not read. With
-    `skip`, each damaged stretch of a local file is a `gap`.
+    `skip`, each damaged stretch of a local file is a `gap`. What is downloaded goes to `cached`.
     """
 
     def make(out: Writer) -> None:
         out.append("", np.empty(0, BLOCK))
         record = 0
-        for blocks in _walk_file(plain, skip) if isinstance(plain, Path) else _walk_object(plain):
+        walk = _walk_file(plain, skip) if isinstance(plain, Path) else _walk_object(plain, cached)
+        for blocks in walk:
             if len(blocks) and not blocks["count"][0] and not skip:
                 offset, _, _, fault = blocks[0].tolist()
                 raise framing_error(name, record, offset, -fault)
@@ -103,12 +112,18 @@ def _resume(file: int, offset: int, size: int, window: Bytes) -> int:
     return min(offset, size)
 
 
-def _walk_object(path: RemotePath) -> Iterator[Array]:
-    """A request for each header would take longer than the download, so this reads it all."""
+def _walk_object(path: RemotePath, cached: CachedObject | None) -> Iterator[Array]:
+    """A request for each header would take longer than the download, so this reads it all.
+
+    It never reads the cache, since there is no index yet to verify that by.
+    """
     window, held, start = np.empty(BLOCK_SIZE, np.uint8), bytearray(), 0
     with path.open() as file:
         while start < path.status.size:
-            held += file.read(PIECE)
+            piece = file.read(PIECE)
+            if cached:
+                cached.keep(start + len(held), piece)
+            held += piece
             ended = start + len(held) == path.status.size
             blocks = np.empty(_BLOCKS_PER_CALL, BLOCK)
             stop = len(held) if ended else len(held) - BLOCK_SIZE

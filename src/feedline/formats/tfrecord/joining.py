@@ -8,16 +8,15 @@ import numpy as np
 
 from feedline.arrays.runs import offsets_of
 from feedline.core.options import GIB
-from feedline.core.progress import progress
 from feedline.core.threads import Tick, no_tick, usable_cores
 from feedline.core.types import Array
+from feedline.formats.tfrecord.first_pass import FirstPass
 from feedline.formats.tfrecord.index import BLOCK, BLOCK_SIZE
 from feedline.formats.tfrecord.shard import Shard
 from feedline.storage.chunks import TABLE_ENTRY
 from feedline.storage.paths import map_waiting
 from feedline.storage.remote import AnyPath
 from feedline.storage.shared_arrays import Writer, is_few, key_of, stretches
-from feedline.storage.waiting import map_stoppably
 
 T = TypeVar("T")
 
@@ -83,7 +82,11 @@ def key_of_joined(shards: Sequence[Shard], shared: AnyPath | None) -> str | None
 
 def indexes_of(shards: Sequence[Shard], folders: list[AnyPath], label: str) -> Iterator[Array]:
     """Yield the index of each file. Those that no folder has are made first, side by side."""
-    stored = _in_order(lambda shard: shard.stored_index(folders), shards, folders)
+
+    def load(shard: Shard) -> Array | None:
+        return shard.stored_index(folders)
+
+    stored = _in_order(load, shards, folders)
     done = 0
     while done < len(shards) and (found := next(stored)) is not None:
         yield found
@@ -98,12 +101,12 @@ def indexes_of(shards: Sequence[Shard], folders: list[AnyPath], label: str) -> I
         if is_few(blocks := blocks + len(index)) or not shard.reuses_index:
             kept[shard] = index
 
-    def build(shard: Shard, tick: Tick) -> None:
-        keep(shard, shard.build_index(folders, tick))
+    def build(shard: Shard, tick: Tick) -> Array:
+        return shard.build_index(folders, tick)
 
     def again(shard: Shard) -> Array:
-        index = kept.pop(shard) if shard in kept else shard.stored_index(folders)
-        return shard.build_index(folders, no_tick) if index is None else index
+        index = kept.pop(shard) if shard in kept else load(shard)
+        return build(shard, no_tick) if index is None else index
 
     for shard, found in zip(rest[1:], stored, strict=True):
         if found is None:
@@ -112,8 +115,8 @@ def indexes_of(shards: Sequence[Shard], folders: list[AnyPath], label: str) -> I
             keep(shard, found)
     # Indexing plain files mostly waits for the disk, so threads outnumber cores.
     threads = min(32, usable_cores() * (1 if any(shard.is_copied for shard in new) else 4))
-    with progress(label, sum(shard.size for shard in new)) as report:
-        map_stoppably(build, new, threads, report)
+    work = FirstPass(label, lambda shard: shard.index_name, load, build, keep, new[0].is_derived)
+    work.run(new, folders, threads)
     yield from _in_order(again, rest, folders)
 
 

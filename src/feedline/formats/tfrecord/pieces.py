@@ -12,6 +12,7 @@ from feedline.jit.kernel import kernel
 from feedline.storage import posix
 from feedline.storage.advice import advise
 from feedline.storage.crc import checksum
+from feedline.storage.download import Download
 from feedline.storage.posix import read_at, read_cached, switch_file
 
 PIECE = np.dtype([(name, "i8") for name in ("range", "place", "size", "checksum", "row")])
@@ -24,22 +25,24 @@ def read_pieces(files: RecordFiles, ranges: Ints, pieces: Array, buffer: Bytes) 
     Each row of `ranges` is a shard, an offset in it, a size, and a place in `buffer`.
     """
     with Spending("read"):
-        local = int(ranges[:, 2].sum())
-        if files.remote:
-            (download := files.download(ranges[:, 0], ranges[:, 1:], buffer)).wait()
-            local -= download.size
-        byte_counter()(local)
-        _read_and_verify(files, ranges, pieces, buffer)
+        download = Download(files.objects, ranges, buffer) if files.remote else None
+        byte_counter()(int(ranges[:, 2].sum()) - (download.size if download else 0))
+        _read_and_verify(files, ranges, pieces, buffer, download)
 
 
-def _read_and_verify(files: RecordFiles, ranges: Ints, pieces: Array, buffer: Bytes) -> None:
-    paths, probe = files.plain_paths, posix.new_probe()
+def _read_and_verify(
+    files: RecordFiles, ranges: Ints, pieces: Array, buffer: Bytes, download: Download | None
+) -> None:
+    paths, probe = download.wait() if download else files.plain_paths, posix.new_probe()
     # Advice about pieces that are in the page cache would cost two thirds of reading them.
     if (done := _read(ranges, pieces, 0, buffer, probe, paths.table)) == len(pieces):
         return
     if posix.CAN_ADVISE:
         advise(ranges[pieces[done]["range"] :], paths.table)
     while (done := _read(ranges, pieces, done, buffer, probe[:0], paths.table)) < len(pieces):
+        if download and download.again():
+            done, paths = 0, download.wait()
+            continue
         shard, offset, _, place = ranges[pieces[done]["range"]].tolist()
         again = functools.partial(_read, ranges, pieces, done, buffer, probe[:0])
         if (reached := files.read_again(shard, done, again)) == done:
@@ -63,7 +66,7 @@ def _read(ranges: Ints, pieces: Array, first: int, buffer: Bytes, probe: Ints, p
         start, length = pieces[i]["place"], pieces[i]["size"]
         if i == first or pieces[i]["range"] != pieces[i - 1]["range"]:
             shard, offset, size, place = ranges[pieces[i]["range"]]
-            filled = place + size  # A remote range is there already.
+            filled = place + size  # A downloaded range is there already.
             if paths[shard, 1] > 1:
                 if shard != opened:
                     file, opened = switch_file(file, paths[shard, 0]), shard

@@ -19,6 +19,7 @@ from feedline.formats.arrayrecord.framing import is_riegeli
 from feedline.formats.tfrecord import framing, index
 from feedline.formats.tfrecord.identity import identify, short_digest
 from feedline.storage import cache
+from feedline.storage.cached_objects import CachedObject, caches_remote_data
 from feedline.storage.compression import inflate
 from feedline.storage.mapping import bytes_of
 from feedline.storage.paths import map_waiting, storage_error
@@ -40,6 +41,10 @@ class Shard:
     """Whether an index of it that was stored will do."""
     grouped = False
     """Whether it is an ArrayRecord file, whose records lie in groups that are read whole."""
+    is_derived = False
+    """Whether it is made from the records of a file that has been indexed."""
+    cached: CachedObject | None = None
+    """What the cache keeps of it, if it is remote."""
 
     def __init__(self, path: AnyPath, skips: bool = False) -> None:
         """`skips` says that damage leaves gaps in the index, and is no error."""
@@ -50,6 +55,8 @@ class Shard:
         self.key = self._prefix = self.identity.stamp
         self._older_names: dict[str, str] = {}
         self._named = self._repaired = False
+        if self.reuses_index:
+            self.use_cache(self.identity.stamp)
 
     @staticmethod
     def of_all(paths: Sequence[AnyPath], skips: bool = False) -> list["Shard"]:
@@ -79,6 +86,11 @@ class Shard:
     def is_inflated(self) -> bool:
         """Whether that copy is among the inflated files, which the cache has limited room for."""
         return self.compression is not None
+
+    def use_cache(self, stamp: str) -> None:
+        """Have the cache keep what is downloaded of this version of the file."""
+        if isinstance(self.path, RemotePath) and not self.compression and caches_remote_data():
+            self.cached = CachedObject(self.path, stamp)
 
     def entry_name(self, kind: str) -> str:
         """Return the name under which something learnt from this file is stored."""
@@ -203,10 +215,10 @@ class Shard:
 
     def _index_file(self, tick: Tick) -> Array:
         if self.grouped:
-            blocks = group_index.build_index(self.path, tick, skip=self.skips)
+            blocks = group_index.build_index(self.path, tick, skip=self.skips, cached=self.cached)
             self._check_unchanged()
             return blocks
-        blocks = index.build_index(self.path, self.path, tick, skip=self.skips)
+        blocks = index.build_index(self.path, self.path, tick, skip=self.skips, cached=self.cached)
         if self.is_remote and not blocks["count"].all():  # Finding the next record takes a file.
             with (
                 self.path.open("rb") as file,
