@@ -10,6 +10,16 @@ plugins:
           paths: [src]
           options:
             show_source: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_bases: false
+            heading_level: 3
+            members: false
+            members_order: source
+            filters: ["!^_"]
+            merge_init_into_class: true
+            separate_signature: true
+            docstring_section_style: list
             docstring_options: {warnings: false}
 nav:
   - index.md

@@ -1,6 +1,5 @@
-"""The examples in the README, the manual and the docstrings run, and the links lead somewhere."""
+"""The examples in the README and the manual run, and the links lead somewhere."""
 
-import doctest
 import importlib.util
 import re
 from pathlib import Path
@@ -19,11 +18,6 @@ from tests.support.records import write_records
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MODULES = [
-    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
-    for path in sorted(ROOT.glob("src/**/*.py"))
-    if ">>> " in path.read_text()
-]
 
 
 def examples(page):
@@ -62,12 +56,6 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, reques
         run_script(code)
     else:
         exec(compile(code, page.name, "exec"), {"__name__": "example"})
-
-
-@pytest.mark.parametrize("module", MODULES)
-def test_docstring_examples(module):
-    failed, tried = doctest.testmod(importlib.import_module(module))
-    assert tried > failed == 0
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

@@ -4,7 +4,8 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.sparse import SparseArray
 from feedline.arrays.specs import Spec
 from feedline.core.errors import ArgumentError, DataError, Error, RowError
-from feedline.datasets.dataset import Dataset, concat, from_arrays, mix
+from feedline.datasets.assembling import concat, from_arrays, mix
+from feedline.datasets.dataset import Dataset
 from feedline.datasets.opening import open, parse
 from feedline.datasets.stored.sequence_maps import PerSequence
 from feedline.datasets.tfds.info import TfdsInfo, read_tfds

@@ -25,15 +25,23 @@ _IN_TURN = np.empty(0, np.int64)
 class RaggedArray:
     """Rows of different lengths, end to end: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    >>> tokens = RaggedArray.from_lengths(np.array([5, 6, 7]), [2, 0, 1])
-    >>> tokens[0]
-    array([5, 6])
-    >>> tokens.to_dense(fill=-1)
-    array([[ 5,  6],
-           [-1, -1],
-           [ 7, -1]])
+    Examples:
+        >>> tokens = fl.RaggedArray.from_lengths(np.array([5, 6, 7]), [2, 0, 1])
+        >>> tokens[0]
+        array([5, 6])
+        >>> tokens.to_dense(fill=-1)
+        array([[ 5,  6],
+               [-1, -1],
+               [ 7, -1]])
 
-    `values` may have further axes, or be ragged itself. `offsets` runs from 0 to `len(values)`.
+    An integer index gives one row. A slice, a list of numbers or a mask gives a `RaggedArray`.
+
+    Args:
+        values: The items of all the rows. They may have further axes, or be ragged themselves.
+        offsets: Where each row starts, and then where the last one ends. They run from 0 to
+            `len(values)`.
+        width: The length that every row was padded to, if `values` cannot be one dense array. It is
+            None for rows that were not padded.
     """
 
     values: Any
@@ -43,7 +51,16 @@ class RaggedArray:
 
     @classmethod
     def from_lengths(cls, values: Any, lengths: Any) -> Self:
-        """Cut `values` into rows of the given lengths."""
+        """Cut an array into rows of the given lengths.
+
+        Examples:
+            >>> fl.RaggedArray.from_lengths(np.array([5, 6, 7]), [2, 0, 1]).offsets
+            array([0, 2, 2, 3])
+
+        Args:
+            values: The items of all the rows, end to end. They are not copied.
+            lengths: The number of items in each row. They must add up to `len(values)`.
+        """
         return cls(values, offsets_of(lengths))
 
     @property
@@ -66,13 +83,33 @@ class RaggedArray:
         return offsets, longest
 
     def with_values(self, values: Any) -> "RaggedArray | Any":
-        """Return the same rows with other values: as a plain array, if they were padded."""
+        """Return the same rows with other values. Rows that were padded become a plain array.
+
+        Examples:
+            >>> tokens = fl.RaggedArray.from_lengths(np.array([5, 6, 7]), [2, 1])
+            >>> tokens.with_values(tokens.values * 10)[0]
+            array([50, 60])
+
+        Args:
+            values: An item in place of each one in `self.values`.
+        """
         if self.width is not None and isinstance(values, np.ndarray):
             return values.reshape(len(self), self.width, *values.shape[1:])
         return RaggedArray(values, self.offsets, self.width)
 
     def to(self, *arguments: Any, **options: Any) -> "RaggedArray":
-        """Return the rows after `Tensor.to`, which is how trainers move a batch to its device."""
+        """Return rows of PyTorch tensors on another device, as trainers move a batch.
+
+        Examples:
+            >>> import torch
+            >>> fl.RaggedArray(torch.arange(3), torch.tensor([0, 2, 3])).to("cpu").offsets
+            tensor([0, 2, 3])
+
+        Args:
+            *arguments: What `torch.Tensor.to` takes, such as a device. A dtype applies only to the
+                values.
+            **options: Its keyword arguments, such as `non_blocking`.
+        """
         values = frameworks.moved(self.values, *arguments, **options)
         return RaggedArray(values, frameworks.moved_like(self.offsets, values), self.width)
 
@@ -112,10 +149,20 @@ class RaggedArray:
         return _stacked(self.values[self.offsets[row] : self.offsets[row + 1]])
 
     def to_dense(self, fill: Any = 0, length: int | None = None) -> Array:
-        """Return `[rows, length, ...]`, with `fill` after the end of each row.
+        """Return the rows padded to one length, as an array of `[rows, length, ...]`.
 
-        `length` defaults to the longest row, and a longer row is an error. Inner ragged axes are
-        padded to their longest. For bytes, the default `fill` stands for `b""`.
+        Examples:
+            >>> fl.RaggedArray.from_lengths(np.array([5, 6, 7]), [2, 1]).to_dense(length=3)
+            array([[5, 6, 0],
+                   [7, 0, 0]])
+
+        Args:
+            fill: The value after the end of each row. For bytes, the default stands for `b""`.
+            length: The length of every row in the result. By default it is that of the longest.
+                Inner ragged axes are always padded to their longest.
+
+        Raises:
+            RowError: A row is longer than `length`.
         """
         offsets, longest = self.measured()
         length = longest if length is None else whole_number("length", length)

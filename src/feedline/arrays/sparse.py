@@ -12,12 +12,21 @@ from feedline.core.types import Array, Ints
 
 @dataclass(eq=False, slots=True)
 class SparseArray:
-    """An array of `dense_shape` that holds `values[i]` at `indices[i]`, in order of rows.
+    """An array that holds values only at some indices. A `Sparse` field gives one.
 
-    >>> clicks = SparseArray(np.array([[0, 2], [1, 0]]), np.array([7, 9]), (2, 3))
-    >>> clicks.to_dense()
-    array([[0, 0, 7],
-           [9, 0, 0]])
+    Examples:
+        >>> clicks = fl.SparseArray(np.array([[0, 2], [1, 0]]), np.array([7, 9]), (2, 3))
+        >>> clicks.to_dense()
+        array([[0, 0, 7],
+               [9, 0, 0]])
+
+    An integer index gives one row. A slice, a list of numbers or a mask gives several.
+
+    Args:
+        indices: The index of each value, as `[N, axes]`. The row comes first, and rows are in
+            order.
+        values: The `N` values.
+        dense_shape: The shape of the whole array, with the number of rows first.
     """
 
     indices: Ints
@@ -25,7 +34,19 @@ class SparseArray:
     dense_shape: tuple[int, ...]
 
     def to(self, *arguments: Any, **options: Any) -> "SparseArray":
-        """Return the array after `Tensor.to`, which is how trainers move a batch to its device."""
+        """Return an array of PyTorch tensors on another device, as trainers move a batch.
+
+        Examples:
+            >>> import torch
+            >>> clicks = fl.SparseArray(torch.tensor([[0, 2]]), torch.tensor([7]), (1, 3))
+            >>> clicks.to("cpu").values
+            tensor([7])
+
+        Args:
+            *arguments: What `torch.Tensor.to` takes, such as a device. A dtype applies only to the
+                values.
+            **options: Its keyword arguments, such as `non_blocking`.
+        """
         values = frameworks.moved(self.values, *arguments, **options)
         return SparseArray(frameworks.moved_like(self.indices, values), values, self.dense_shape)
 
@@ -52,9 +73,14 @@ class SparseArray:
         return SparseArray(row.indices[:, 1:], row.values, inner) if inner else row.to_dense()[0]
 
     def to_dense(self, fill: Any = 0) -> Array:
-        """Return the whole array, with `fill` where nothing is set.
+        """Return the whole array. Of values with the same index, the last is kept.
 
-        Of values with the same index, the last stands. For bytes, the default stands for `b""`.
+        Examples:
+            >>> fl.SparseArray(np.array([[0, 2]]), np.array([7]), (1, 3)).to_dense(fill=-1)
+            array([[-1, -1,  7]])
+
+        Args:
+            fill: The value where nothing is set. For bytes, the default stands for `b""`.
         """
         if not isinstance(self.values, np.ndarray):
             items = SparseArray(self.indices, np.arange(len(self.values)), self.dense_shape)

@@ -32,24 +32,29 @@ _OUTER_AXES = ("time", "object")
 
 @dataclass(frozen=True, repr=False)
 class Spec:
-    """What one row of a column is. `Dataset.columns` has one for each column.
+    """Describes one row of a column. `Dataset.columns` has one for each column.
 
-    >>> Spec("image", "uint8", ("time", "y", "x", "channel"), (None, 64, 64, 3))
-    image uint8 [time, y=64, x=64, channel=3]
+    Examples:
+        >>> fl.Spec("image", "uint8", ("time", "y", "x", "channel"), (None, 64, 64, 3))
+        image uint8 [time, y=64, x=64, channel=3]
 
-    Attributes:
+    Args:
         kind: `"array"`, `"image"`, `"mask"`, `"boxes"`, `"keypoints"` or `"audio"`.
-        dtype: The type of the values, which is `object` for bytes.
+        dtype: The type of the values, which is `object` for bytes, or None if it is not known yet.
         axes: The name of each axis of a row, or None where it has no known meaning. The names are
-            `"time"`, `"object"`, `"y"`, `"x"`, `"channel"`, `"point"`, `"coordinate"`,
-            `"token"`, and `"box_y"` and `"box_x"` for a mask within its box.
+            `"time"`, `"object"`, `"y"`, `"x"`, `"channel"`, `"point"`, `"coordinate"`, `"token"`,
+            and `"box_y"` and `"box_x"` for a mask within its box.
         shape: The size of each axis, or None where it varies.
         ragged: The numbers of the axes along which the column is a `RaggedArray`.
         sparse: Whether the column is a `SparseArray`.
         mirror: For keypoints, the point that each becomes in a flip.
         class_names: For class numbers, the name of each.
-        rate: For audio, its steps a second.
-        field: The field that it is part of. A field's columns are cropped and padded together.
+        field: The field that the column is part of. A field's columns are cropped and padded
+            together. feedline fills this in.
+        padded: The names of the axes that `Pad` has filled up. feedline fills this in.
+        doubts: What a plain array might be, until a `cast` says. A transform that would need to
+            know refuses the column. feedline fills this in.
+        rate: For audio, the number of samples a second.
     """
 
     kind: Kind = "array"
@@ -100,11 +105,28 @@ class Spec:
         return len(list(itertools.takewhile(lambda axis: axis == "time", self.axes)))
 
     def size_of(self, axis: str) -> int | None:
-        """Return the size of the first axis of that name, or None if it varies or is absent."""
+        """Return the size of an axis, or None if it varies or the column has no such axis.
+
+        Examples:
+            >>> fl.Spec("mask", "uint8", ("y", "x"), (48, 64)).size_of("x")
+            64
+
+        Args:
+            axis: The name of the axis. Of several with that name, the first counts.
+        """
         return self.shape[self.axes.index(axis)] if axis in self.axes else None
 
     def with_sizes(self, **sizes: int | None) -> Self:
-        """Return the spec with other sizes for those of the named axes that it has."""
+        """Return the spec with other sizes for some axes, as a transform's `spec_after` may.
+
+        Examples:
+            >>> fl.Spec("mask", "uint8", ("y", "x"), (48, 64)).with_sizes(y=8, x=None)
+            mask uint8 [y=8, x]
+
+        Args:
+            **sizes: The new size of each named axis, or None if it varies. Names of axes that the
+                spec does not have are ignored.
+        """
         pairs = zip(self.axes, self.shape, strict=True)
         return replace(self, shape=tuple(sizes.get(axis or "", size) for axis, size in pairs))
 

@@ -6,15 +6,43 @@ from typing import Any, SupportsInt
 
 
 class Error(Exception):
-    """The base of every error that feedline raises."""
+    """The base of every error that feedline raises.
+
+    Examples:
+        >>> try:
+        ...     fl.open("no-such-file")
+        ... except fl.Error as error:
+        ...     print(isinstance(error, FileNotFoundError))
+        True
+
+    Where one of Python's own exceptions fits too, as it does here, the error is also one of those.
+    """
 
 
 class DataError(Error):
-    """Stored data is damaged, or does not fit the fields that read it."""
+    """Stored data is damaged, or does not fit the fields that read it.
+
+    Examples:
+        >>> try:
+        ...     fl.parse([b""], {"label": fl.Fixed("int64")})
+        ... except fl.DataError as error:
+        ...     print(str(error).partition(":")[0])
+        record 0
+
+    For a record in a file, the message gives the file, the record's number and its byte offset.
+    """
 
 
 class ArgumentError(Error, ValueError):
-    """An argument, or a combination of them, cannot work."""
+    """An argument, or a combination of them, cannot work. It is also a `ValueError`.
+
+    Examples:
+        >>> try:
+        ...     fl.Segments(0)
+        ... except fl.ArgumentError as error:
+        ...     print(error)
+        steps must be a whole number of at least 1, not 0.
+    """
 
 
 class OutOfRangeError(ArgumentError, IndexError):
@@ -48,7 +76,19 @@ class UnlikeError(DataError):
 
 
 class RowError(DataError):
-    """One row of a batch is bad. The code that knows where the row is stored adds its place."""
+    """Says that one row of a batch is bad. Raise it in a function, transform or field of your own.
+
+    Examples:
+        >>> print(fl.RowError(2, "its label is negative. Correct it."))
+        row 2 of the batch: its label is negative. Correct it.
+
+    feedline reports it as a `DataError` that names the row's file and record. With
+    `on_error="skip"`, the row is skipped.
+
+    Args:
+        row: The row's position in the batch that your code was given, counted from 0.
+        problem: What is wrong with the row, and what to do about it.
+    """
 
     def __init__(self, row: SupportsInt, problem: str) -> None:
         super().__init__(row, problem)

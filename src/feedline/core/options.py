@@ -47,9 +47,3 @@ def format_size(size: float) -> str:
     """Return a size that `byte_size` reads, rounded up."""
     unit, name = (GIB, "GiB") if size >= 10 * GIB else (MIB, "MiB") if size >= MIB else (KIB, "KiB")
     return f"{-int(-size // unit)}{name}"
-
-
-def call_text(instance: object, /, *arguments: object, **keywords: object) -> str:
-    """Return the call that makes `instance`, for its repr. Keywords that are None are left out."""
-    named = (f"{name}={value!r}" for name, value in keywords.items() if value is not None)
-    return f"{type(instance).__name__}({', '.join([*map(repr, arguments), *named])})"

@@ -22,7 +22,6 @@ from feedline.datasets.display import html_table
 from feedline.datasets.passes.filtering import filtered
 from feedline.datasets.passes.scanning import column_of, without_damage
 from feedline.datasets.passes.statistics import statistics_of
-from feedline.datasets.source_table import SourceTable
 from feedline.datasets.stored.caching import cached
 from feedline.datasets.stored.flattening import flat_mapped
 from feedline.datasets.stored.keys import contents_of
@@ -30,14 +29,11 @@ from feedline.datasets.stored.sequence_maps import sequences_mapped
 from feedline.datasets.stored.storing import storing_each_source
 from feedline.datasets.table import Table
 from feedline.datasets.views.clips import clipped, clips_of
-from feedline.datasets.views.concatenation import Concatenation
-from feedline.datasets.views.joining import Join
 from feedline.datasets.views.mapped import Mapped
 from feedline.datasets.views.mixture import (
     first_epoch_of,
     for_each_source,
     mixture_in,
-    mixture_of,
     selected_by_source,
     selection_of,
 )
@@ -46,7 +42,6 @@ from feedline.datasets.views.selection import rows_listed
 from feedline.datasets.views.sequences import sequences_of
 from feedline.datasets.views.windows import WindowLike, Windows
 from feedline.fields.base import Field, Fields
-from feedline.formats.arrays import ArraySource
 from feedline.jit.hashing import keys_of
 from feedline.planning.request import Request
 from feedline.storage.paths import PathLike, as_path
@@ -66,9 +61,17 @@ class Dataset:
     """An immutable table of rows that are decoded on demand. `open` and `from_arrays` make one.
 
     Examples:
-        >>> squares = from_arrays({"n": np.arange(10)}).map(lambda batch: {"n": batch["n"] ** 2})
+        >>> squares = fl.from_arrays({"n": np.arange(10)}).map(lambda batch: {"n": batch["n"] ** 2})
         >>> len(squares[2:5]), int(squares[2:5][-1]["n"])
         (3, 16)
+
+    `len` gives the exact number of rows. An integer index gives one row without the batch axis, and
+    a slice gives a view. Views are datasets too, and copy no records. To train on a dataset, give
+    it to a `Loader`, which is far quicker than a loop over its rows.
+
+    Args:
+        rows: The dataset whose rows this one has. Only a subclass that adds attributes needs to
+            call the constructor.
     """
 
     def __init__(self, rows: "Table | Dataset") -> None:
@@ -82,6 +85,9 @@ class Dataset:
         except Exception as error:  # Whatever uses the columns will raise it.
             columns = f" whose first row raises {printable(repr(error))}"
         return f"<Dataset of {len(self):,} rows{columns}>"
+
+    def _in_a_call(self) -> str:
+        return f"<Dataset of {len(self):,} rows>"
 
     def _repr_html_(self) -> str:
         return html_table(list(self[:5]), len(self))
@@ -146,14 +152,36 @@ class Dataset:
                 raise error
 
     def take(self, rows: ArrayLike | range) -> "Dataset":
-        """Return a view of the listed rows, in that order, or of those where a mask is true."""
+        """Return a view of some of the rows.
+
+        Examples:
+            >>> fl.from_arrays({"n": np.arange(10, 15)}).take([3, 0, 3]).column("n")
+            array([13, 10, 13])
+
+        Args:
+            rows: Row numbers in the order that is wanted, which may repeat, or a boolean mask with
+                an entry for each row.
+
+        Raises:
+            ArgumentError: A number lies outside the dataset, or the mask has another length.
+        """
         return Dataset(selection_of(self._table, rows_listed(rows, len(self)), self._first_epoch))
 
     def map(self, *transforms: Op | Callable[..., Nest]) -> "Dataset":
-        """Return a view whose batches pass through these transforms and functions, in order.
+        """Return a view whose batches pass through transforms and functions.
 
-        A function takes a whole batch and returns one with as many rows. It runs on several
-        threads at once. If it has a parameter named `rng`, it gets `Draws` for the batch's rows.
+        Examples:
+            >>> rows = fl.from_arrays({"n": np.arange(3)})
+            >>> rows.map(lambda batch: {"n": batch["n"] + 1}, fl.OneHot(4, on="n"))[0]
+            {'n': array([0., 1., 0., 0.], dtype=float32)}
+
+        Args:
+            *transforms: Transforms and functions, which run in this order. A function takes a whole
+                batch and returns one with as many rows. It runs on several threads at once. If it
+                has a parameter named `rng`, that gets the `Draws` of the batch's rows.
+
+        Raises:
+            ArgumentError: A transform cannot work on the columns that it would be given.
         """
         table = self._table
         for op in transforms:
@@ -167,19 +195,22 @@ class Dataset:
         *,
         reads: str | Iterable[str] | None = None,
     ) -> "Dataset":
-        """Return a view in which a function has made a dict of each row, in worker processes.
+        """Return a view whose rows pass one by one through a function, in worker processes.
 
-        >>> words = from_arrays({"text": ["to be", "or not to"]})
-        >>> words.map_rows(lambda row: {"sizes": [len(w) for w in row["text"].split()]})[1]
-        {'sizes': array([2, 3, 2])}
+        Examples:
+            >>> words = fl.from_arrays({"text": ["to be", "or not to"]})
+            >>> words.map_rows(lambda row: {"sizes": [len(w) for w in row["text"].split()]})[1]
+            {'sizes': array([2, 3, 2])}
 
-        Arrays, tensors and Pillow's pictures are stacked, and lists become ragged. Before each row
-        `random`, `np.random` and PyTorch are seeded for it. A parameter named `rng` gets a NumPy
-        `Generator` of the row's own.
+        Use this for Python code that holds the GIL. In a batch, arrays, tensors and Pillow's images
+        are stacked, and lists become ragged. Before each row, `random`, `np.random` and PyTorch are
+        seeded for it.
 
         Args:
-            reads: The only columns or fields that it gets. Its result is then laid over the row,
-                and otherwise replaces it.
+            function: Takes a row as a dict, and returns a dict. If it has a parameter named `rng`,
+                that gets a NumPy `Generator` of the row's own.
+            reads: The only columns or fields that the function gets. Its result is then added to
+                the row. By default it gets the whole row, and its result replaces that.
         """
         table = self._table
         names = None if reads is None else columns_named(reads, table.specs, "reads")
@@ -193,20 +224,27 @@ class Dataset:
         reads: str | Iterable[str] | None = None,
         depends: object = (),
     ) -> "Dataset":
-        """Return the sequences after a function of each, which runs once and is stored.
+        """Return the sequences after a function of each, which runs once and is stored on disk.
 
-        >>> from feedline import RaggedArray
-        >>> walks = from_arrays({"x": RaggedArray.from_lengths(np.array([1, 1, 4, 6]), [4])})
-        >>> walks.map_sequences(lambda walk: {"x": walk["x"] * 2, "_keep": walk["x"] > 1})[0]
-        {'x': array([ 8, 12])}
-
-        Each new array has an entry for each step. A single value, or a `PerSequence`, belongs to
-        the sequence. `_keep`, a boolean for each step, drops steps from every timed column.
+        Examples:
+            >>> x = fl.RaggedArray.from_lengths(np.array([1, 1, 4, 6]), [4])
+            >>> walks = fl.from_arrays({"x": x})
+            >>> walks.map_sequences(lambda walk: {"x": walk["x"] * 2, "_keep": walk["x"] > 1})[0]
+            {'x': array([ 8, 12])}
 
         Args:
-            reads: The only columns or fields that it gets. Its result is then laid over the row.
-                Otherwise it gets and replaces all but pictures, video and audio, which are kept.
-            depends: As for `cache`.
+            function: Takes one sequence as a dict, and returns a dict. Each new array in it has an
+                entry for each time step. A single value, or a `PerSequence`, belongs to the whole
+                sequence. `_keep`, a boolean for each step, drops steps from every column that runs
+                over time.
+            reads: The only columns or fields that the function gets. Its result is then added to
+                the row. By default it gets and replaces all but pictures, video and audio, which
+                are kept.
+            depends: Files, folders and values that the function uses in ways that its code does not
+                show, such as a file that it opens. A change to any of them stores a new result.
+
+        Raises:
+            ArgumentError: The function or the rows are random, so no one result can be stored.
         """
         return self._stored_by(sequences_mapped, function, reads, depends)
 
@@ -217,16 +255,23 @@ class Dataset:
         reads: str | Iterable[str] | None = None,
         depends: object = (),
     ) -> "Dataset":
-        """Return the rows that a function yields for each row. It runs once, and they are stored.
+        """Return the rows that a function makes of each row. It runs once, and they are stored.
 
-        >>> lines = from_arrays({"text": ["to be", "", "or"]})
-        >>> words = lines.flat_map(lambda row: [{"word": w} for w in row["text"].split()])
-        >>> [row["word"] for row in words]
-        ['to', 'be', 'or']
+        Examples:
+            >>> lines = fl.from_arrays({"text": ["to be", "", "or"]})
+            >>> words = lines.flat_map(lambda row: [{"word": w} for w in row["text"].split()])
+            >>> [row["word"] for row in words]
+            ['to', 'be', 'or']
 
         Args:
-            reads: The only columns or fields that it gets. Each result is then laid over its row.
-            depends: As for `cache`.
+            function: Takes a row as a dict, and returns or yields any number of dicts.
+            reads: The only columns or fields that the function gets. Each result is then added to a
+                copy of its row. By default it gets the whole row, and its results replace that.
+            depends: Files, folders and values that the function uses in ways that its code does not
+                show, such as a file that it opens. A change to any of them stores a new result.
+
+        Raises:
+            ArgumentError: The function or the rows are random, so no one result can be stored.
         """
         return self._stored_by(flat_mapped, function, reads, depends)
 
@@ -235,16 +280,23 @@ class Dataset:
     ) -> "Dataset":
         """Return the same rows, which are computed once and then read from files.
 
-        >>> squares = from_arrays({"n": np.arange(4)}).map(lambda batch: {"n": batch["n"] ** 2})
-        >>> squares.cache().column("n")
-        array([0, 1, 4, 9])
+        Examples:
+            >>> rows = fl.from_arrays({"n": np.arange(4)})
+            >>> squares = rows.map(lambda batch: {"n": batch["n"] ** 2})
+            >>> squares.cache().column("n")
+            array([0, 1, 4, 9])
 
-        They are stored anew when the data, a step, a function or what that uses has changed.
+        Later runs and other ranks find the files. The rows are stored anew when the data, a
+        transform, a function or a value that a function uses has changed.
 
         Args:
-            place: A folder or URL to store them in, and by default the cache.
-            seed: Allows random steps, and decides the one draw of them that is stored.
-            depends: Files, folders and values that the functions use in ways that do not show.
+            place: A folder or URL to store the rows in. By default it is feedline's cache folder.
+            seed: Allows random transforms, and decides the one draw of them that is stored.
+            depends: Files, folders and values that the function uses in ways that its code does not
+                show, such as a file that it opens. A change to any of them stores a new result.
+
+        Raises:
+            ArgumentError: The rows are random, and there is no `seed`.
         """
         folder = None if place is None else as_path(place).absolute()
         seed = None if seed is None else whole_number("seed", seed)
@@ -252,58 +304,120 @@ class Dataset:
         return Dataset(storing_each_source(self._table, lambda t: cached(t, folder, seed, needed)))
 
     def rename(self, names: Mapping[str, str]) -> "Dataset":
-        """Return a view with `{old: new}` names. A field takes its columns and masks along.
+        """Return a view in which some columns have other names.
 
-        >>> list(from_arrays({"a": [1], "b": [2]}).rename({"a": "x"}).columns)
-        ['x', 'b']
+        Examples:
+            >>> list(fl.from_arrays({"a": [1], "b": [2]}).rename({"a": "x"}).columns)
+            ['x', 'b']
+
+        Args:
+            names: The new name for each old one. A field takes its columns and masks along.
+
+        Raises:
+            ArgumentError: An old name does not exist, or two columns would have the same name.
         """
         return self._naming(lambda specs: Rename.of(names, specs))
 
     def select(self, names: str | Iterable[str]) -> "Dataset":
-        """Return a view of just these columns or fields, with their masks. No other key is parsed.
+        """Return a view of just some columns. Keys that only the others need are not parsed.
 
-        >>> list(from_arrays({"a": [1], "b": [2]}).select(["b"]).columns)
-        ['b']
+        Examples:
+            >>> list(fl.from_arrays({"a": [1], "b": [2]}).select(["b"]).columns)
+            ['b']
+
+        Args:
+            names: The column or field to keep, or a list of them. Their masks are kept too.
+
+        Raises:
+            ArgumentError: A name does not exist.
         """
         return self._naming(lambda specs: Rename.keeping(names, specs))
 
     def drop(self, names: str | Iterable[str]) -> "Dataset":
-        """Return a view without these columns or fields and their masks. Their keys are not parsed.
+        """Return a view without some columns. Keys that only those need are not parsed.
 
-        >>> list(from_arrays({"a": [1], "b": [2]}).drop(["b"]).columns)
-        ['a']
+        Examples:
+            >>> list(fl.from_arrays({"a": [1], "b": [2]}).drop(["b"]).columns)
+            ['a']
+
+        Args:
+            names: The column or field to leave out, or a list of them. Their masks go too.
+
+        Raises:
+            ArgumentError: A name does not exist.
         """
         return self._naming(lambda specs: Rename.dropping(names, specs))
 
     def cast(self, fields: Mapping[str, Field]) -> "Dataset":
-        """Return a view in which each named column is what its field says.
+        """Return a view that says what some columns are, so that transforms can work on them.
 
-        An array becomes an `Image()`, `Mask()`, `Boxes()` or `Keypoints()`, or `Steps` of one.
-        `Fixed` or `Ragged` says that it is none of those, and converts it to their dtype. Bytes are
-        read as the field reads stored ones, so pictures are decoded late and in part.
+        Examples:
+            >>> fl.from_arrays({"m": np.zeros((5, 8, 8), "u1")}).cast({"m": fl.Mask()}).columns
+            {'m': mask uint8 [y=8, x=8]}
 
-        >>> from feedline import Mask
-        >>> from_arrays({"m": np.zeros((5, 8, 8), "u1")}).cast({"m": Mask()}).columns
-        {'m': mask uint8 [y=8, x=8]}
+        Args:
+            fields: A field for each column to change. An array can become an `Image()`, `Mask()`,
+                `Boxes()` or `Keypoints()`, or `Steps` of one. `Fixed` or `Ragged` says that it is
+                none of those, and converts it to their dtype. Bytes are read as the field reads
+                stored ones, so pictures are decoded late and only in part.
+
+        Raises:
+            ArgumentError: A column does not exist, or cannot be what its field says.
         """
         return self._naming(lambda specs: Cast(fields, specs))
 
     def class_names(self, name: str) -> tuple[str, ...]:
-        """Return the name of each class in a column of TFDS class labels."""
+        """Return the name of each class in a column of class labels, as a TFDS folder gives them.
+
+        Examples:
+            >>> fl.open("tfds/flowers", split="train").class_names("label")
+            ('daisy', 'rose')
+
+        Args:
+            name: The name of the column.
+
+        Raises:
+            ArgumentError: The column has no class names.
+        """
         if (spec := self._table.specs.get(name)) and spec.class_names:
             return spec.class_names
         named = [column for column, spec in self._table.specs.items() if spec.class_names]
         raise ArgumentError(f"{name!r} has no class names. The columns that have are {named}.")
 
     def column(self, name: str) -> Any:
-        """Return one small column for all the rows. It is computed once, and cached."""
+        """Return one small column for all the rows. It is computed once, and cached.
+
+        Examples:
+            >>> fl.from_arrays({"label": [3, 1, 4]})[1:].column("label")
+            array([1, 4])
+
+        The result is a copy, in the form that the column has in a batch.
+
+        Args:
+            name: The name of the column. Only the keys that it needs are parsed.
+
+        Raises:
+            ArgumentError: There is no such column.
+        """
         return copy.deepcopy(column_of(self._first_epoch(), name))
 
     def statistics(self, name: str, quantiles: Sequence[float] = (0.01, 0.99)) -> dict[str, Any]:
         """Return a column's `mean`, `std`, `min`, `max`, `quantiles` and `count`, in float64.
 
+        Examples:
+            >>> figures = fl.from_arrays({"x": np.float32([[0, 10], [2, 30]])}).statistics("x")
+            >>> figures["mean"], figures["count"]
+            (array([ 1., 20.]), 2)
+
         They are taken over all rows and ragged steps, and keep the other axes. Past 2 GiB of
         values, the quantiles may be off by the share of the ranks that `rank_error` gives.
+
+        Args:
+            name: The name of a column of numbers.
+            quantiles: Shares from 0 to 1. They are the keys of the result's dict `quantiles`.
+
+        Raises:
+            ArgumentError: There is no such column, or the dataset is a mixture.
         """
         if mixture_in(table := self._table):
             raise ArgumentError("A mixture's rows change by epoch. Take each source's statistics.")
@@ -315,10 +429,21 @@ class Dataset:
     def filter(
         self, predicate: Callable[[UserBatch], ArrayLike], names: str | Sequence[str]
     ) -> "Dataset":
-        """Return a view of the rows that pass a test.
+        """Return a view of the rows that pass a test. The test runs now, so the length is known.
 
-        `predicate` takes a dict of the named columns for all the rows, and returns a boolean for
-        each row. The columns must not depend on random draws.
+        Examples:
+            >>> rows = fl.from_arrays({"n": np.arange(6)})
+            >>> rows.filter(lambda columns: columns["n"] % 2 == 0, "n").column("n")
+            array([0, 2, 4])
+
+        Args:
+            predicate: Takes a dict of the named columns for all the rows, and returns a boolean for
+                each row.
+            names: The column that the predicate needs, or a list of them.
+
+        Raises:
+            ArgumentError: A column does not exist or depends on random draws, or the predicate does
+                not return a boolean for each row.
         """
         listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
         if not callable(predicate):
@@ -333,16 +458,22 @@ class Dataset:
         steps: slice = slice(None),
         positions: bool = False,
     ) -> "Dataset":
-        """Return a view with a row for each time step of each sequence.
+        """Return a view with a row for each time step of each sequence, and the steps around it.
+
+        Examples:
+            >>> episodes = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(3), [3])})
+            >>> [row["x"].tolist() for row in episodes.windows({"x": [-1, 0]})]
+            [[0, 0], [0, 1], [1, 2]]
 
         Args:
-            windows: For some `Steps` fields, distances from the row's step, which give
-                `[B, len(distances), ...]`. Past an edge the edge repeats, and `_mask/<name>` is
-                false. `"first"`, `"last"` or `"future"`, a random later one, gives a single step of
-                the whole sequence, as does `Future(within)`. Other fields give the row's own step.
-            steps: The part of each sequence that rows and distances keep to.
-            positions: Whether to add `_position`, the row's step, and `_length`, that of its part,
-                and for each single step `_step/<name>`, its number in the whole sequence.
+            windows: The steps that some `Steps` fields give. A list of distances from the row's
+                step gives `[B, len(distances), ...]`. Past an edge the edge repeats, and
+                `_mask/<name>` is false. `"first"`, `"last"` or `"future"`, which is a random later
+                one, gives a single step of the whole sequence, as does `Future(within)`. Fields
+                that are not named give the row's own step.
+            steps: The part of each sequence that rows and distances keep to. By default it is all.
+            positions: Whether to add `_position`, the row's step, and `_length`, that of its part.
+                Each single step then also has `_step/<name>`, its number in the whole sequence.
         """
         named = {} if windows is None else windows
         return self._viewed(lambda table: Windows(table, named, steps, positions))
@@ -350,22 +481,40 @@ class Dataset:
     def clips(
         self, count: int, length: int, stride: int = 1, *, short: str = "repeat", on: On = None
     ) -> "Dataset":
-        """Return a view with `count` rows for each sequence: clips from its start to its end.
+        """Return a view with several evenly spaced clips of each sequence, as evaluation needs.
 
-        >>> from feedline import RaggedArray
-        >>> walks = from_arrays({"t": RaggedArray.from_lengths(np.arange(9), [9])})
-        >>> [row["t"].tolist() for row in walks.clips(3, 2, stride=2)]
-        [[0, 2], [3, 5], [6, 8]]
+        Examples:
+            >>> walks = fl.from_arrays({"t": fl.RaggedArray.from_lengths(np.arange(9), [9])})
+            >>> [row["t"].tolist() for row in walks.clips(3, 2, stride=2)]
+            [[0, 2], [3, 5], [6, 8]]
 
-        They are evenly spaced, and a single one lies in the middle. `_clip` numbers them. The other
-        arguments are those of `RandomClip`.
+        Each clip is a row, and the column `_clip` numbers those of a sequence.
+
+        Args:
+            count: The number of clips of each sequence. They run from its start to its end, and a
+                single one lies in the middle.
+            length: The number of time steps in a clip.
+            stride: The distance between those steps. With 1 they are consecutive.
+            short: What follows the end of a sequence that is too short: `"repeat"`, `"edge"`,
+                `"pad"` or `"raise"`, as for `RandomClip`.
+            on: The columns to cut. By default they are all that run over time.
         """
         count = whole_number("count", count, least=1, most=1 << 20)
         clip = RandomClip(length, stride=stride, short=short, on=on)
         return self._viewed(lambda table: clips_of(table, count, clip))
 
     def sequences(self, by: str | None = None) -> "Dataset":
-        """Return a view in which each file, or each run of rows with equal `by`, is a sequence."""
+        """Return a view in which consecutive rows become the time steps of one row.
+
+        Examples:
+            >>> steps = fl.from_arrays({"episode": [7, 7, 8], "x": [1, 2, 3]})
+            >>> [row["x"].tolist() for row in steps.sequences(by="episode")]
+            [[1, 2], [3]]
+
+        Args:
+            by: The name of a column. Each run of rows in which it is equal makes one sequence. By
+                default each file makes one.
+        """
         return self._viewed(lambda table: sequences_of(table, by))
 
     def pack(
@@ -376,21 +525,27 @@ class Dataset:
         split: bool = True,
         overflow: str = "raise",
     ) -> "Dataset":
-        """Return a view of rows of `length` tokens, filled from the ragged columns of many rows.
+        """Return a view whose rows have a fixed length, and are filled with many documents' tokens.
 
-        A batch also has `_segment`, which numbers the documents in a row from 1, `_position` and
-        `_mask`. Other columns are left out.
+        Examples:
+            >>> rows = fl.from_arrays({"x": [[1, 2], [3]], "y": [[4], [5, 6]]})
+            >>> pairs = rows.pack({"x": 4, "y": 3})
+            >>> pairs[0]["x"].tolist(), pairs[0]["_segment/y"].tolist()
+            ([3, 1, 2, 0], [1, 1, 2])
 
-        >>> pairs = from_arrays({"x": [[1, 2], [3]], "y": [[4], [5, 6]]}).pack({"x": 4, "y": 3})
-        >>> pairs[0]["x"].tolist(), pairs[0]["_segment/y"].tolist()
-        ([3, 1, 2, 0], [1, 1, 2])
+        A batch also has `_segment`, which numbers the documents in a row from 1, `_position`, which
+        counts the tokens of each, and `_mask`, which is false for padding. Columns that are not
+        packed are left out.
 
         Args:
-            length: One for all ragged columns, or one for each column to pack. Those then lie side
-                by side, in whole documents, and have `_segment/<name>` and so on.
-            end: A token to add to each document, or a dict with one for each column.
-            split: Whether a document may go on in the next row. If not, it must fit in one.
-            overflow: With `"truncate"`, a document is cut to the length, and keeps its `end`.
+            length: The number of tokens in a row, for all ragged columns. A dict gives a length for
+                each column to pack. Those then lie side by side, in whole documents, and have
+                `_segment/<name>` and so on.
+            end: A token to add to each document, or a dict with one for each column. By default
+                nothing is added.
+            split: Whether a document may go on in the next row. If not, it must fit into one.
+            overflow: What happens to a document that must fit into one row and does not. `"raise"`
+                is an error, and `"truncate"` cuts it to the length and keeps its `end`.
         """
         return self._viewed(lambda table: Packed(table, length, end, split, overflow))
 
@@ -425,46 +580,6 @@ class Dataset:
     def _viewed(self, view: Callable[[Table], Table]) -> "Dataset":
         with pool_for_pass():  # A view's passes and checks share their workers.
             return Dataset(for_each_source(self._table, lambda table: view(without_damage(table))))
-
-
-def from_arrays(nest: Any) -> Dataset:
-    """Return a dataset whose rows are slices along axis 0 of a nest of dicts and tuples of arrays.
-
-    Batches keep the nesting and the dtypes. The arrays are not copied, so leave them unchanged.
-    """
-    return Dataset(SourceTable(ArraySource(nest)))
-
-
-def concat(datasets: Iterable[Dataset], *, fill: bool = False) -> Dataset:
-    """Return the datasets end to end. They must give the same columns.
-
-    With `fill`, a column that one lacks is zeros there, and false in `_present/<name>`.
-    """
-    tables = list(map(first_epoch_of, _tables("concat", datasets)))
-    return Dataset(Concatenation(list(map(Join(tables, fill).conforming, tables))))
-
-
-def mix(
-    datasets: Iterable[Dataset],
-    weights: Iterable[float],
-    *,
-    size: int | None = None,
-    fill: bool = False,
-) -> Dataset:
-    """Return a dataset whose epochs have `size` rows, from each dataset in exact proportion.
-
-    Each dataset runs through epochs of its own, and `_source` says which one a row is from. `size`
-    defaults to the rows of them all. `fill` is as for `concat`.
-    """
-    listed = list(weights) if isinstance(weights, Iterable) else [weights]
-    return Dataset(mixture_of(_tables("mix", datasets), listed, size, fill))
-
-
-def _tables(caller: str, datasets: Iterable[Dataset]) -> list[Table]:
-    several = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
-    if not (tables := list(map(table_of, datasets)) if several else []):
-        raise ArgumentError(f"{caller} needs a list of at least one dataset.")
-    return tables
 
 
 def table_of(dataset: Dataset) -> Table:

@@ -52,20 +52,34 @@ def open(
     index: PathLike | None = None,
     message: object = None,
 ) -> Dataset:
-    """Open TFRecord or ArrayRecord files as a dataset. Those new to the cache are indexed first.
+    """Open TFRecord or ArrayRecord files as a dataset. Files new to the cache are indexed first.
+
+    Examples:
+        >>> with fl.Writer("digits@2") as writer:
+        ...     writer.write_batch({"label": np.arange(10)})
+        >>> fl.open("digits-*", {"label": fl.Fixed("uint8")})
+        <Dataset of 10 rows
+          label: uint8>
 
     Args:
-        source: A path or URL, a folder, a pattern, `name@N`, or a list of them. Files are sorted
-            by path.
-        fields: Names, and the fields that give them. A string picks the inferred field of that
-            key. None infers a field for every key, which reads every record once. In a TFDS folder,
-            the metadata gives the fields instead.
+        source: A path or URL, a folder, a pattern, `name@N` for N shards, or a list of them. Files
+            are sorted by path.
+        fields: The name of each column, and the field that reads it. A string in place of a field
+            picks the inferred field of that key. By default a field is inferred for every key,
+            which reads every record once. In a TFDS folder, the metadata gives the fields instead.
         split: A split of a TFDS folder, a slice such as `"train[:90%]"`, or a sum of them.
-        on_error: `"raise"`, or `"skip"` to report damage and go on, up to 10 rows or 1%.
-        index: A folder or URL that keeps indexes for other users and machines too.
-        message: What the records are, unless they are Examples: a protobuf class or descriptor,
-            or `"example_list"` for TF-Ranking's lists. Keys are then paths such as `"pose/x"`. A
-            class may be named by its import path, or as `"schema.pb:Name"` in a descriptor set.
+        on_error: `"raise"` stops at a damaged record. `"skip"` reports it and goes on, for up to 10
+            rows or 1% of them.
+        index: A folder or URL that keeps indexes for other users and machines too. By default they
+            are kept only in this user's cache.
+        message: What the records are, unless they are Examples or SequenceExamples: a protobuf
+            class or descriptor, or `"example_list"` for TF-Ranking's lists. Keys are then paths
+            such as `"pose/x"`. A class may be named by its import path, or as `"schema.pb:Name"` in
+            a descriptor set.
+
+    Raises:
+        ArgumentError: `source` names no file, or a field or an option cannot work.
+        DataError: A file is damaged, or holds something other than records.
     """
     return open_after(None, source, fields, split, on_error, index, message)
 
@@ -160,12 +174,22 @@ def parse(
 ) -> UserBatch:
     """Parse serialized Examples, SequenceExamples or other messages into one batch.
 
-    >>> from feedline import Fixed
-    >>> label_3 = bytes.fromhex("0a100a0e0a056c6162656c12051a030a0103")
-    >>> parse([label_3, b""], {"label": Fixed("int64", default=-1)})
-    {'label': array([ 3, -1])}
+    Examples:
+        >>> label_3 = bytes.fromhex("0a100a0e0a056c6162656c12051a030a0103")
+        >>> fl.parse([label_3, b""], {"label": fl.Fixed("int64", default=-1)})
+        {'label': array([ 3, -1])}
 
-    `fields` and `message` are as for `open`. The arrays are yours: no later call reuses them.
+    The arrays are yours: no later call reuses them.
+
+    Args:
+        records: The bytes of each message.
+        fields: The name of each column, and the field that reads it, as for `open`. By default they
+            are inferred from these records.
+        message: The type of the messages, as for `open`. By default they are Examples or
+            SequenceExamples.
+
+    Raises:
+        DataError: A record is malformed, or does not fit the fields.
     """
     try:
         payloads = Spans.of(list(records))

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import offsets_of
 from feedline.arrays.specs import Spec
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.options import call_text
 from feedline.core.types import Array, Flags, Ints
 from feedline.fields.base import Columns, KeySpec
 from feedline.fields.cache_keys import keyed_by_repr
@@ -24,10 +24,25 @@ from feedline.jit import memory
 
 @keyed_by_repr
 class Fixed:
-    """A key with exactly as many values as `shape` holds. A batch is `[B, *shape]`.
+    """A field for a key that has the same number of values in every record.
 
-    `default` stands in where the key is absent, though not where its list is empty. It has as
-    many values as the shape, or one, which fills it.
+    Examples:
+        >>> with fl.Writer("points") as writer:
+        ...     writer.write({"xy": [0.5, 2.0]})
+        >>> fields = {"xy": fl.Fixed("float32", (2,)), "n": fl.Fixed("int64", default=-1)}
+        >>> fl.open("points", fields)[0]
+        {'xy': array([0.5, 2. ], dtype=float32), 'n': np.int64(-1)}
+
+    A batch is `[B, *shape]`. A record with another number of values is a `DataError`.
+
+    Args:
+        dtype: `"int64"`, `"float32"`, `"bytes"`, or another NumPy type to convert to. Floats are
+            read from float lists, and integers and booleans from int64 lists.
+        shape: The shape of one row, which by default is a single value. It may hold one -1 for
+            whatever fits, and names of int64 keys that hold sizes.
+        default: Stands in where the key is absent, though not where its list is empty. It has as
+            many values as the shape, or one, which fills it. Without it, an absent key is an error.
+        key: The stored key to read. By default it is the name that the field is given.
     """
 
     def __init__(
@@ -98,7 +113,22 @@ class Fixed:
 
 @keyed_by_repr
 class Ragged:
-    """A key with any number of items of `shape`, as a `RaggedArray`. An absent key has none."""
+    """A field for a key whose number of values varies between records.
+
+    Examples:
+        >>> with fl.Writer("texts") as writer:
+        ...     writer.write_batch({"ids": [[5, 6, 7], [8]]})
+        >>> fl.open("texts", {"ids": fl.Ragged("int32")}).column("ids").lengths
+        array([3, 1])
+
+    A batch is a `RaggedArray`. A record that lacks the key has an empty row.
+
+    Args:
+        dtype: `"int64"`, `"float32"`, `"bytes"`, or another NumPy type to convert to.
+        shape: The shape of one item, without the axis that varies. By default an item is a single
+            value.
+        key: The stored key to read. By default it is the name that the field is given.
+    """
 
     def __init__(self, dtype: DTypeLike, shape: ShapeLike = (), *, key: str | None = None) -> None:
         self.dtype, self.shape, self.key = declared_dtype(dtype, any_number=True), Shape(shape), key
@@ -138,19 +168,22 @@ class Ragged:
 
 @keyed_by_repr
 class Raw:
-    """A key whose one bytes value is the memory of an array. A batch is `[B, *shape]`.
+    """A field for a key whose one bytes value is the memory of an array, as `tobytes` gives it.
 
-    The bytes are little-endian unless `dtype` says otherwise, as `">f4"` does.
-
-    >>> from feedline import parse
-    >>> field = Raw("uint8", (-1,), Payload(), ragged=True)
-    >>> parse([b"abc", b"d"], {"x": field})["x"].lengths
-    array([3, 1])
+    Examples:
+        >>> field = fl.Raw("uint8", (-1,), fl.Payload(), ragged=True)
+        >>> fl.parse([b"abc", b"d"], {"x": field})["x"].lengths
+        array([3, 1])
 
     Args:
-        source: With `Payload()`, each record is itself the array.
-        ragged: Lets the first size, which must be -1 or a key, differ between rows. A batch is
-            then always a `RaggedArray`.
+        dtype: The type of the stored numbers. They are little-endian unless it says otherwise, as
+            `">f4"` does.
+        shape: The shape of one row, so that a batch is `[B, *shape]`. It may hold one -1 for
+            whatever fits, and names of int64 keys that hold sizes.
+        source: `Payload()` says that each record is itself the array. By default a key is read.
+        key: The stored key to read. By default it is the name that the field is given.
+        ragged: Whether the first size, which must then be -1 or a key, may differ between rows. A
+            batch is then always a `RaggedArray`.
     """
 
     def __init__(

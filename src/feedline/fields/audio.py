@@ -8,8 +8,9 @@ import numpy as np
 
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.specs import Spec
+from feedline.core.calls import call_text
 from feedline.core.errors import DataError, RowError
-from feedline.core.options import call_text, whole_number
+from feedline.core.options import whole_number
 from feedline.core.types import Ints
 from feedline.fields.base import Columns, Field, KeySpec
 from feedline.fields.cache_keys import fields_within, keyed_by_repr
@@ -26,23 +27,28 @@ _LEARNING, _UNKNOWN = -1, -2
 
 @keyed_by_repr
 class Audio:
-    """A WAV, FLAC, MP3 or Ogg sound, as float32 steps whose full scale is from -1 to 1.
+    """A field for a WAV, FLAC, MP3 or Ogg sound, as float32 samples on a scale from -1 to 1.
 
-    A clip, window or segment decodes only its stretch, where the format allows.
+    Examples:
+        >>> import io, wave
+        >>> with wave.open(file := io.BytesIO(), "wb") as sound:
+        ...     sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        ...     sound.writeframes(np.array([0, 16384, -32768], "<i2").tobytes())
+        >>> fl.from_arrays({"sound": [file.getvalue()]}).cast({"sound": fl.Audio()})[0]
+        {'sound': array([ 0. ,  0.5, -1. ], dtype=float32)}
 
-    >>> import feedline as fl, io, wave
-    >>> with wave.open(file := io.BytesIO(), "wb") as sound:
-    ...     sound.setparams((1, 2, 8000, 0, "NONE", ""))
-    ...     sound.writeframes(np.array([0, 16384, -32768], "<i2").tobytes())
-    >>> fl.from_arrays({"sound": [file.getvalue()]}).cast({"sound": Audio()})[0]
-    {'sound': array([ 0. ,  0.5, -1. ], dtype=float32)}
+    The samples are time steps, so a batch is a `RaggedArray`. A clip, window or segment decodes
+    only its own part of the sound, where the format allows.
 
     Args:
-        source: `Payload()`, if each record is itself an encoded sound.
-        rate: The steps a second to resample to. With None nothing is resampled, and a row whose
-            rate is not that of the dataset's first is an error.
-        channels: With 1, a step is one number, the mean of those stored. With more, a step has so
-            many, and a sound must have as many or one, which is repeated.
+        source: `Payload()` says that each record is itself an encoded sound. By default a key is
+            read.
+        key: The stored key to read. By default it is the name that the field is given.
+        rate: The sample rate to resample to, in hertz. By default nothing is resampled, and a row
+            whose rate differs from that of the dataset's first row is an error.
+        channels: With 1, a sample is one number, the mean of the stored channels. With more, a
+            sample has so many numbers, and a sound must have as many channels or just one, which is
+            repeated.
     """
 
     def __init__(

@@ -18,7 +18,20 @@ from feedline.formats.source import Records
 
 @dataclass(eq=False, slots=True)
 class Columns:
-    """The parsed keys of a batch, as one field sees them. `len` is the number of rows."""
+    """The parsed keys of a batch, which a field of your own is given in `build`.
+
+    Examples:
+        >>> class Count:
+        ...     def needs(self):
+        ...         return (fl.KeySpec("ids", "int64"),)
+        ...     def build(self, parsed):
+        ...         return parsed[fl.KeySpec("ids", "int64")].lengths
+        >>> fl.parse([b""], {"count": Count()})
+        {'count': array([0])}
+
+    Indexing it with a `KeySpec` gives that key's values as a `RaggedArray`, in which an absent key
+    has an empty row. `len` gives the number of rows, and `name` is the field's name.
+    """
 
     name: str
     """The field's name."""
@@ -37,7 +50,20 @@ class Columns:
         return _as_ragged(self.lists(spec))
 
     def present(self, spec: KeySpec) -> Flags:
-        """Return which rows have the key, even with an empty list."""
+        """Return a boolean for each row that says whether it has a key, even with an empty list.
+
+        Examples:
+            >>> class HasIds:
+            ...     def needs(self):
+            ...         return (fl.KeySpec("ids", "int64"),)
+            ...     def build(self, parsed):
+            ...         return parsed.present(fl.KeySpec("ids", "int64"))
+            >>> fl.parse([b""], {"has_ids": HasIds()})
+            {'has_ids': array([False])}
+
+        Args:
+            spec: One of the keys that the field's `needs` returned.
+        """
         return self.lists(spec).counts >= 0
 
     def select(self, rows: Ints) -> "Columns":
@@ -55,24 +81,56 @@ class Columns:
 
 @runtime_checkable
 class Field(Protocol):
-    """What stored keys mean. Any object with these two methods is a field.
+    """The protocol of fields, which turn stored keys into columns. No base class is needed.
 
-    It may also have `specs()`, which returns the `Spec` of its column, or a dict of them by part.
-    Transforms then know what it is. Where a spec has no dtype, the first row completes it.
+    Examples:
+        >>> class Doubled:
+        ...     def needs(self):
+        ...         return (fl.KeySpec("n", "int64"),)
+        ...     def build(self, parsed):
+        ...         return 2 * parsed[self.needs()[0]].values
+        >>> with fl.Writer("numbers") as writer:
+        ...     writer.write({"n": 21})
+        >>> fl.open("numbers", {"twice": Doubled()})[0]
+        {'twice': np.int64(42)}
 
-    With a method `cache_key()`, which returns a string that changes whenever the field would give
-    other values, what passes compute from its columns is kept on disk.
+    Any object with the methods `needs` and `build` is a field. Two more methods are optional:
+
+    - `specs()` returns the `Spec` of its column, or a dict of them by part. Transforms then know
+      what the column is. Where a spec has no dtype, the first row completes it.
+    - `cache_key()` returns a string that changes whenever the field would give other values. What
+      is computed from its columns over all the rows is then kept on disk.
     """
 
     def needs(self) -> tuple[KeySpec, ...]:
-        """Return the keys to parse."""
+        """Return the keys that must be parsed for this field.
+
+        Examples:
+            >>> [(spec.key, spec.dtype) for spec in fl.Fixed("uint8", key="label").needs()]
+            [('label', 'int64')]
+        """
 
     def build(self, parsed: Columns) -> Nest:
         """Return the column of a batch, or a dict of columns to be named `<name>/<its key>`.
 
-        `parsed` may hold several batches, so a row's value must depend on that row alone. Several
-        threads call this at once. Raise `RowError` for a bad row, and the error will name its file
-        and record.
+        Examples:
+            >>> class Span:
+            ...     def needs(self):
+            ...         return (fl.KeySpec("ids", "int64"),)
+            ...     def build(self, parsed):
+            ...         lengths = parsed[self.needs()[0]].lengths
+            ...         return {"length": lengths, "empty": lengths == 0}
+            >>> list(fl.parse([b""], {"ids": Span()}))
+            ['ids/length', 'ids/empty']
+
+        Several threads call this at once.
+
+        Args:
+            parsed: The values of the keys that `needs` returned. It may hold several batches, so a
+                row's value must depend on that row alone.
+
+        Raises:
+            RowError: Raise this for a bad row, and the message will name its file and record.
         """
 
 

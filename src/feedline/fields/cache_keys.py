@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from feedline.core.calls import in_full
 from feedline.fields.base import Field, Fields
 
 T = TypeVar("T")
 
 
+@in_full()  # A user's key may hold the repr of one of our fields.
 def cache_key_of(field: Field) -> str | None:
     """Return a field's key, or None if it has none.
 
@@ -27,8 +29,13 @@ def cache_key_of_all(fields: Fields) -> str | None:
 
 
 def keyed_by_repr(cls: type[T]) -> type[T]:
-    """Give a `cache_key` to a class of fields whose repr shows every argument."""
-    cls.cache_key = _repr_key  # type: ignore[attr-defined]
+    """Give a `cache_key` to a class of fields whose repr, in full, shows every argument."""
+
+    def cache_key(field: Field) -> str | None:  # Stored results look for just one parameter.
+        with in_full():
+            return _repr_key(field)
+
+    cls.cache_key = cache_key  # type: ignore[attr-defined]
     return cls
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from feedline.arrays.batches import interleave
 from feedline.arrays.specs import Spec, common_spec
 from feedline.arrays.types import Nest
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, renumbering
-from feedline.core.options import call_text
 from feedline.core.types import Flags
 from feedline.fields.base import Columns, Field, KeySpec, check_field
 from feedline.fields.cache_keys import keyed_by_repr
@@ -17,9 +17,19 @@ from feedline.fields.declarations import parts_of
 
 @keyed_by_repr
 class FirstOf:
-    """In each record, the first of `fields` that has any values, or else the last.
+    """A field that takes, in each record, the first of several fields that has any values.
 
-    A default counts as a value. The fields must give the same kind of column.
+    Examples:
+        >>> with fl.Writer("mixed") as writer:
+        ...     writer.write({"tokens": [1, 2]})
+        ...     writer.write({"ids": [3]})
+        >>> either = fl.FirstOf(fl.Ragged("int64", key="ids"), fl.Ragged("int64", key="tokens"))
+        >>> [row["x"].tolist() for row in fl.open("mixed", {"x": either})]
+        [[1, 2], [3]]
+
+    Args:
+        *fields: Fields that give the same kind of column, in order of preference. A default counts
+            as a value. If none has any values, the last is used.
     """
 
     def __init__(self, *fields: Field) -> None:

@@ -20,9 +20,21 @@ _JSON = re.compile(r"""\s*[\[{][\s\[{]*(\d+: *)?(".+"|'.+')""")
 
 
 def read_labels(path: PathLike) -> dict[int, str]:
-    """Return the name of each id in a vocabulary, `labels.txt`, table, JSON file or label map.
+    r"""Return the name of each id in a file of class names.
 
-    Where a file gives a display name too, that is the name.
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("labels.txt").write_text("0:daisy\n1:rose\n")
+        >>> fl.read_labels("labels.txt")
+        {0: 'daisy', 1: 'rose'}
+
+    Args:
+        path: The path or URL of a file with a word on each line, `id:name` lines, a CSV or TSV
+            table, JSON, or a `.pbtxt` label map. Where it gives a display name too, that is the
+            name.
+
+    Raises:
+        DataError: The file holds no names, or could be read in two ways.
     """
     return {number: name for name, number in read_vocabulary(path)}
 

@@ -10,6 +10,7 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.sparse import SparseArray
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Column, Nest
+from feedline.core.calls import call_text, is_in_full
 from feedline.core.errors import ArgumentError
 from feedline.core.options import whole_number
 from feedline.core.types import Flags
@@ -23,14 +24,21 @@ from feedline.fields.vocabulary import Vocabulary, VocabularyLike, entries_of
 
 @keyed_by_repr
 class Lookup:
-    """`field`, with each of its bytes or integers replaced by an int64 id.
+    """A field that replaces each word or integer of another field by its int64 id.
+
+    Examples:
+        >>> with fl.Writer("pets") as writer:
+        ...     writer.write({"words": ["dog", "newt", "cat"]})
+        >>> fl.open("pets", {"words": fl.Lookup(fl.Ragged("bytes"), ["cat", "dog"])})[0]
+        {'words': array([ 1, -1,  0])}
 
     Args:
-        vocabulary: A list of words, whose ids are their positions; a dict; or the path of a file
-            that `read_labels` reads: a word on each line, `id:name` lines, a table, JSON or a
-            `.pbtxt` label map.
-        default: The id of any other word.
-        buckets: Gives other words so many ids after the largest, by TensorFlow's hash.
+        field: A field of bytes or integers. The result has its shape.
+        vocabulary: A list of words, whose ids are their positions; a dict of words and ids; or the
+            path of a file that `read_labels` reads. Matching is exact.
+        default: The id of any other word, unless there are buckets.
+        buckets: The number of further ids, after the largest, that other words are hashed into as
+            TensorFlow hashes them. By default there are none.
     """
 
     def __init__(
@@ -51,7 +59,11 @@ class Lookup:
             self._of_ids = Fixed("int64", field.shape.sizes, default=ids, key=field.key)
 
     def __repr__(self) -> str:
-        return f"Lookup({self.field!r}, {self._vocabulary!r})"
+        if is_in_full():  # A digest stands for the words in a key.
+            return f"Lookup({self.field!r}, {self._vocabulary!r})"
+        default = None if self.default == -1 else self.default
+        words = self._vocabulary.as_dict()
+        return call_text(self, self.field, words, default=default, buckets=self.buckets or None)
 
     def specs(self) -> Spec:
         words = parts_of(self.field)[""]

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.specs import Spec
-from feedline.core.options import call_text
+from feedline.core.calls import call_text
 from feedline.fields.arrays import Ragged
 from feedline.fields.base import Columns, KeySpec
 from feedline.fields.cache_keys import keyed_by_repr

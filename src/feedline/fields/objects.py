@@ -10,8 +10,9 @@ from feedline.arrays.lists import ABSENT, ValueLists
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import UserBatch
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.options import call_text, whole_number
+from feedline.core.options import whole_number
 from feedline.core.types import Array
 from feedline.fields.base import Columns, Field, KeySpec, check_field
 from feedline.fields.cache_keys import keyed_by_repr
@@ -28,16 +29,28 @@ from feedline.fields.steps import Steps
 
 @keyed_by_repr
 class Keypoints:
-    """Points as normalised `y, x`, from the lists `<prefix>y` and `<prefix>x` or from `key`.
+    """A field for points on a picture, as `y, x` from 0 to 1. Transforms move them with it.
+
+    Examples:
+        >>> with fl.Writer("poses") as writer:
+        ...     writer.write({"joint/y": [0.5], "joint/x": [0.25]})
+        >>> fl.open("poses", {"joints": fl.Keypoints("joint/")})[0]["joints"].tolist()
+        [[0.5, 0.25]]
 
     A point with NaN or at `-1, -1` is absent, and stays so through all transforms.
 
     Args:
-        count: The points of each object. The items are then `[count, 2]`, and otherwise `[2]`.
-        mirror: For each of those, the point that it becomes in a flip: a left eye, the right.
+        prefix: What comes before `y` and `x` in the names of the two keys.
+        key: One key that holds `[N, 2]`, or the names of the two keys if they are not `y` and `x`.
+        count: The number of points of each object. An item is then `[count, 2]`, and otherwise
+            `[2]`.
+        mirror: For each point of an object, the number of the point that it becomes in a flip, so
+            that a left eye becomes the right one. By default points keep their numbers.
         visible: A key with an integer for each point. Where that is not above 0, the point is NaN.
-        order: How they are stored: `"yx"` or `"xy"`.
-        in_pixels_of, stored_as: As for `Boxes`.
+        order: The stored order of the coordinates: `"yx"` or `"xy"`.
+        in_pixels_of: For coordinates in pixels, the key of their encoded picture, or its `(height,
+            width)` as numbers or keys. By default they are stored normalised.
+        stored_as: The stored type, which is `"float32"` or `"int64"`.
     """
 
     def __init__(
@@ -96,22 +109,33 @@ class Keypoints:
 
 @keyed_by_repr
 class Boxes:
-    """Boxes as normalised `ymin, xmin, ymax, xmax`, and fields with a value for each box.
+    """A field for bounding boxes, as `ymin, xmin, ymax, xmax` from 0 to 1, with their labels.
+
+    Examples:
+        >>> with fl.Writer("scenes") as writer:
+        ...     writer.write({"box": [0.0, 25.0, 50.0, 100.0], "label": [7]})
+        >>> label = fl.Ragged("int64")
+        >>> boxes = fl.Boxes(key="box", order="xyxy", in_pixels_of=(100, 100), label=label)
+        >>> row = fl.open("scenes", {"objects": boxes})[0]
+        >>> row["objects/bbox"].tolist(), row["objects/label"].tolist()
+        ([[0.25, 0.0, 1.0, 0.5]], [7])
 
     A batch has the ragged columns `<name>/bbox` and `<name>/<each other field>`, which transforms
     keep aligned.
 
     Args:
-        prefix: What comes before `ymin` and the rest in the four keys.
-        key: One key that holds `[N, 4]`, or the names of the four.
-        order: How they are stored: `"yxyx"`, `"xyxy"`, or `"xywh"` for the left, top, width and
+        prefix: What comes before `ymin` and the other sides in the names of the four keys.
+        key: One key that holds `[N, 4]`, or the names of the four keys if they are not the usual
+            ones.
+        order: The stored order: `"yxyx"`, `"xyxy"`, or `"xywh"` for the left, top, width and
             height, whose four keys are `x`, `y`, `width` and `height`.
-        in_pixels_of: For coordinates in pixels: the key of their encoded picture, or its
-            `(height, width)` as numbers or keys. Without it, a coordinate above 2 is an error.
-        stored_as: `"int64"` for keys of integers.
-        per_object: Fields. One that reads a single item, such as `Mask`, reads one for each box.
-            Their keys default to their names, after the prefix or the folder of `key`. With
-            `Fixed(dtype, default=value)`, a record that has no values gives each box the default.
+        in_pixels_of: For coordinates in pixels, the key of their encoded picture, or its `(height,
+            width)` as numbers or keys. Without it, a coordinate above 2 is an error.
+        stored_as: The stored type, which is `"float32"` or `"int64"`.
+        **per_object: Fields with a value for each box. One that reads a single item, such as
+            `Mask`, reads one for each box. Their keys default to their names, after the prefix or
+            the folder of `key`. With `Fixed(dtype, default=value)`, a record that has no values
+            gives each box the default.
     """
 
     part = "bbox"

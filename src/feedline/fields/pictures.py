@@ -10,8 +10,9 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.spans import Spans
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Column, Nest
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, RowError, renumbering
-from feedline.core.options import call_text, one_of
+from feedline.core.options import one_of
 from feedline.core.types import Flags, Ints
 from feedline.fields.arrays import Fixed, Raw
 from feedline.fields.base import Columns, KeySpec
@@ -35,24 +36,39 @@ _RAW_NAMES = (b"raw", b"RAW")
 
 @keyed_by_repr
 class Image:
-    """A picture: JPEG, PNG, WebP, BMP or GIF, known by its content, or raw pixels.
+    """A field for a picture: a JPEG, PNG, WebP, BMP or GIF, known by its content, or raw pixels.
+
+    Examples:
+        >>> from imagecodecs import png_encode
+        >>> with fl.Writer("pictures") as writer:
+        ...     writer.write({"png": png_encode(np.zeros((48, 64), "uint8"))})
+        >>> fl.open("pictures", {"image": fl.Image(key="png")})[0]["image"].shape
+        (48, 64, 3)
 
     A batch is `[B, H, W, C]` once `shape` or a transform fixes the size, and until then a list.
 
     Args:
         pixels: A `Raw`, `Fixed` or `Tensor` field of shape `[H, W]` or `[H, W, C]`, to read instead
-            of an encoded picture. It keeps its channels. With `Payload()`, each record is itself an
-            encoded picture.
-        channels: 1 for grey, 2 for grey and alpha, 3 for RGB, 4 for RGBA, or 0 for as stored.
-        shape: What each picture must be. It never resizes. `(H, W)` leaves a single channel out.
-        dtype: A type to cast to, without scaling. Only `"uint8"` cuts 16 bits to the high 8.
-        format_key: A key whose value `raw` or `RAW` says that the bytes are `shape` and `dtype`.
-        default_format: Stands in where that key is absent.
-        decode: `"fast"` allows JPEG's fast DCT, and decoding at a reduced size before a resize.
-            `"fast_dct"` takes that DCT at the full size, as TensorFlow does by default.
-        animated: Gives every frame of a GIF or WebP, as ragged steps, and not just the first.
-        missing: With `"zeros"`, an absent key or empty bytes gives a picture of zeros, of `shape`
-            or else of one pixel, and false in the added column `_present/<name>`.
+            of an encoded picture. It keeps its channels. `Payload()` says that each record is
+            itself an encoded picture.
+        key: The stored key to read. By default it is the name that the field is given.
+        channels: 1 for grey, 2 for grey and alpha, 3 for RGB, 4 for RGBA, or 0 for as stored. By
+            default `shape` decides, and without one there are 3.
+        shape: The shape that each picture must have. It never resizes. `(H, W)` leaves out the axis
+            of a single channel. By default sizes may vary.
+        dtype: A type to cast to, without scaling, except that `"uint8"` cuts 16 bits to the high 8.
+            By default the stored type is kept.
+        format_key: A key whose value `raw` or `RAW` says that a record's bytes are not encoded, but
+            are pixels of `shape` and `dtype`.
+        default_format: The format of records that lack `format_key`.
+        decode: `"exact"` decodes a JPEG accurately and at its full size. `"fast"` allows the fast
+            DCT, and decoding at a reduced size before a resize. `"fast_dct"` takes that DCT at the
+            full size, as TensorFlow does by default.
+        animated: Whether to give every frame of a GIF or WebP, as ragged steps, and not just the
+            first.
+        missing: What an absent key or empty bytes gives. `"raise"` is an error. `"zeros"` gives a
+            black picture, of `shape` or else of one pixel, and false in the added column
+            `_present/<name>`.
     """
 
     _mask = False
@@ -317,9 +333,29 @@ class Image:
 
 @keyed_by_repr
 class Mask(Image):
-    """A picture of class numbers, with `Image`'s options and one channel by default.
+    """A field for a picture of class numbers, such as a segmentation mask.
+
+    Examples:
+        >>> from imagecodecs import png_encode
+        >>> with fl.Writer("masks") as writer:
+        ...     writer.write({"mask": png_encode(np.uint8([[0, 9]]))})
+        >>> fl.open("masks", {"mask": fl.Mask()}).map(fl.Resize((1, 4)))[0]["mask"].ravel()
+        array([0, 0, 9, 9], dtype=uint8)
 
     A palette's indices are kept, and resizing and rotating take the nearest pixel.
+
+    Args:
+        pixels: A `Raw`, `Fixed` or `Tensor` field to read instead of an encoded picture, or
+            `Payload()` if each record is itself an encoded picture.
+        key: The stored key to read. By default it is the name that the field is given.
+        channels: The number of channels. By default `shape` decides, and without one there is 1.
+        shape: The shape that each mask must have. `(H, W)` leaves out the axis of channels.
+        dtype: A type to cast to. By default the stored type is kept.
+        format_key: A key whose value may say that the bytes are raw pixels, as for `Image`.
+        default_format: The format of records that lack `format_key`.
+        decode: How a JPEG is decoded, as for `Image`.
+        animated: Whether to give every frame of a GIF or WebP, and not just the first.
+        missing: `"raise"` makes an absent mask an error, and `"zeros"` gives zeros, as for `Image`.
     """
 
     _mask = True

@@ -19,7 +19,15 @@ class _Keyless:
 @keyed_by_repr
 @dataclass(frozen=True)
 class Payload(_Keyless):
-    """The undecoded record, as `bytes`. It need not be an Example."""
+    """A field for the undecoded record, as `bytes`. The record need not be an Example.
+
+    Examples:
+        >>> fl.parse([b"any bytes"], {"record": fl.Payload()})["record"][0]
+        b'any bytes'
+
+    As the source of another field, as in `Image(Payload())`, it has that field decode the whole
+    record.
+    """
 
     def specs(self) -> Spec:
         return Spec(dtype=object)
@@ -31,7 +39,14 @@ class Payload(_Keyless):
 @keyed_by_repr
 @dataclass(frozen=True)
 class RowId(_Keyless):
-    """The record's number, counted from 0 through the sorted files. Views keep it."""
+    """A field for the record's number, counted from 0 through the sorted files. Views keep it.
+
+    Examples:
+        >>> with fl.Writer("five") as writer:
+        ...     writer.write_batch({"n": np.zeros(5)})
+        >>> fl.open("five", {"id": fl.RowId()})[3:].column("id")
+        array([3, 4])
+    """
 
     def specs(self) -> Spec:
         return Spec(dtype=np.int64)
@@ -42,7 +57,16 @@ class RowId(_Keyless):
 
 @dataclass(frozen=True)
 class Location(_Keyless):
-    """The record's `b"<path>:<offset>"`. In a compressed file, the offset is after inflating."""
+    """A field for the place where the record is stored, as `b"<path>:<byte offset>"`.
+
+    Examples:
+        >>> with fl.Writer("one") as writer:
+        ...     writer.write({"n": 1})
+        >>> fl.open("one", {"where": fl.Location()})[0]["where"].endswith(b"/one:0")
+        True
+
+    In a compressed file, the offset counts inflated bytes.
+    """
 
     def specs(self) -> Spec:
         return Spec(dtype=object)

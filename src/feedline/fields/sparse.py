@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from feedline.arrays.sparse import SparseArray
 from feedline.arrays.specs import Spec
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.options import call_text
 from feedline.core.types import Ints
 from feedline.fields.base import Columns, KeySpec
 from feedline.fields.cache_keys import keyed_by_repr
@@ -23,10 +23,22 @@ from feedline.jit.kernel import kernel
 
 @keyed_by_repr
 class Sparse:
-    """Values at stored indices, as a `SparseArray` of `[B, size]`, sorted by index.
+    """A field for values at stored indices. A batch is a `SparseArray` of `[B, *size]`.
 
-    With several index keys and as many sizes, it is `[B, *size]`. Repeated indices are kept,
-    and `sort=False` keeps the stored order.
+    Examples:
+        >>> with fl.Writer("clicks") as writer:
+        ...     writer.write({"item": [3, 0], "count": [7, 9]})
+        >>> clicks = fl.Sparse("int64", 4, index_key="item", value_key="count")
+        >>> fl.open("clicks", {"clicks": clicks})[0]["clicks"].to_dense()
+        array([9, 0, 0, 7])
+
+    Args:
+        dtype: The type of the values.
+        size: The size of a row, or one size for each index key.
+        index_key: The int64 key that holds the indices, or a list of keys with one for each axis.
+            Repeated indices are kept.
+        value_key: The key that holds a value for each index.
+        sort: Whether to sort each row's entries by index. Otherwise they keep the stored order.
     """
 
     def __init__(

@@ -12,8 +12,9 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import as_steps_of_rows, offsets_of, owners_of, runs
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Nest
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.options import call_text, one_of
+from feedline.core.options import one_of
 from feedline.core.types import Ints
 from feedline.fields.arrays import Fixed
 from feedline.fields.base import Columns, Field, KeySpec, check_field
@@ -24,13 +25,21 @@ from feedline.fields.unbuilt import Forms, LazySteps
 
 @keyed_by_repr
 class Steps:
-    """`field` once per time step, as a `RaggedArray` over time.
+    """A field that reads another field once for each time step of a sequence.
 
-    The steps are those of a feature list, or else the values of one key taken in turn.
+    Examples:
+        >>> with fl.Writer("walks") as writer:
+        ...     writer.write({"xy": [0, 0, 1, 0, 1, 1]})
+        >>> fl.open("walks", {"xy": fl.Steps(fl.Fixed("int64", (2,)))})[0]["xy"].tolist()
+        [[0, 0], [1, 0], [1, 1]]
+
+    A batch is a `RaggedArray` over time. The steps are those of a SequenceExample's feature list,
+    or else the values of one key taken in turn.
 
     Args:
+        field: The field that reads one step.
         required: Whether a record without the key is an error. Otherwise it has no steps.
-        listed: True reads only feature lists, and False only plain keys.
+        listed: True reads only feature lists, and False only plain keys. By default either is read.
     """
 
     sequence: str | None = None

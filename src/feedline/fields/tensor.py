@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import offsets_of
 from feedline.arrays.specs import Spec
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError, RowError
-from feedline.core.options import call_text
 from feedline.core.types import Array, Ints
 from feedline.fields.base import Columns, KeySpec
 from feedline.fields.cache_keys import keyed_by_repr
@@ -23,18 +23,19 @@ from feedline.formats.protos.tensor import CODES, Tensors
 
 @keyed_by_repr
 class Tensor:
-    """A bytes value that `tf.io.serialize_tensor` wrote. A batch is `[B, *shape]`.
+    """A field for a bytes value that `tf.io.serialize_tensor` wrote. A batch is `[B, *shape]`.
 
-    >>> from feedline import Payload, parse
-    >>> one_two = bytes.fromhex("080412041202080222020102")
-    >>> parse([one_two], {"x": Tensor("uint8", (2,), Payload())})
-    {'x': array([[1, 2]], dtype=uint8)}
+    Examples:
+        >>> one_two = bytes.fromhex("080412041202080222020102")
+        >>> fl.parse([one_two], {"x": fl.Tensor("uint8", (2,), fl.Payload())})
+        {'x': array([[1, 2]], dtype=uint8)}
 
     Args:
         dtype: The stored type, which is checked and never converted. Strings are `"bytes"`.
         shape: The stored shape, with -1 for each size that varies. If only the first does, a batch
             is a `RaggedArray`, and if another does, a list of arrays.
-        source: With `Payload()`, each record is itself a tensor.
+        source: `Payload()` says that each record is itself a tensor. By default a key is read.
+        key: The stored key to read. By default it is the name that the field is given.
     """
 
     def __init__(

@@ -4,8 +4,8 @@ import numpy as np
 
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.specs import Spec
+from feedline.core.calls import call_text
 from feedline.core.errors import RowError
-from feedline.core.options import call_text
 from feedline.fields.base import Columns, KeySpec
 from feedline.fields.cache_keys import keyed_by_repr
 from feedline.fields.encoded import Encoded
@@ -18,16 +18,19 @@ from feedline.media.video.movie import Movie
 
 @keyed_by_repr
 class Video:
-    """An MP4, MOV, WebM, Matroska or AVI file, as steps of RGB pictures. It needs PyAV.
+    """A field for an MP4, MOV, WebM, Matroska or AVI file, as RGB frames over time. It needs PyAV.
 
-    >>> Video(key="clip/encoded")
-    Video(key='clip/encoded')
+    Examples:
+        >>> videos = fl.open("videos/train", {"frames": fl.Video(key="mp4")})
+        >>> videos.map(fl.RandomClip(4), fl.Resize((24, 32)))[0]["frames"].shape
+        (4, 24, 32, 3)
 
     Frames are decoded when their pixels are needed. A clip, window or segment is decoded from the
     key frame before it to its last frame, and no further.
 
     Args:
-        source: With `Payload()`, each record is itself a video.
+        source: `Payload()` says that each record is itself a video. By default a key is read.
+        key: The stored key to read. By default it is the name that the field is given.
     """
 
     def __init__(self, source: Payload | None = None, *, key: str | None = None) -> None:

@@ -38,6 +38,10 @@ class Vocabulary:
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, self._arguments  # The table holds addresses.
 
+    def as_dict(self) -> dict[bytes, int]:
+        """Return the id of each word."""
+        return dict(self._arguments[0])
+
     def __repr__(self) -> str:
         digest = hashlib.sha256(repr(self._arguments).encode()).hexdigest()[:16]
         return f"<{len(self._ids):,} words, {digest}>"

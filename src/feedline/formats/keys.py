@@ -21,7 +21,22 @@ OTHER_MESSAGES = (
 
 @dataclass(frozen=True)
 class KeySpec:
-    """A stored key that a field reads."""
+    """Names a stored key that a field of your own reads. `Field.needs` returns these.
+
+    Examples:
+        >>> fl.KeySpec("image/height", "int64", count=1).key
+        'image/height'
+
+    Args:
+        key: The stored key. None stands for the name that the field is given.
+        dtype: The stored type: `"int64"`, `"float32"` or `"bytes"`.
+        count: The number of values that a row should have, or None if that varies.
+        listed: Whether the key is a feature list of a SequenceExample.
+        shared: Whether the key only describes the values, as a height does, so that under `Steps`
+            one value may serve all steps.
+        optional: For other messages than Examples, whether a field that is not set counts as
+            absent. Otherwise it has protobuf's default.
+    """
 
     key: str | None
     """None stands for the field's name."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.arrays.spans import Spans
+from feedline.core.calls import in_full
 from feedline.core.options import MIB
 from feedline.core.progress import progress
 from feedline.core.threads import Tick
@@ -223,6 +224,7 @@ def _code(fields: Fields, described: Fields) -> str:
     return f"fields = {{\n{''.join(lines)}}}"
 
 
+@in_full()
 def _call(field: Field, name: str) -> str:
     """Return a field's repr with `fl.` before each class, and no key that its name implies."""
 

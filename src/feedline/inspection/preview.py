@@ -32,15 +32,23 @@ _PALETTE = np.array([colorsys.hsv_to_rgb(n * 0.618 % 1, 0.9, 255) for n in range
 
 
 def preview(rows: Dataset | Loader | UserBatch, count: int = 18) -> "Image":
-    """Return a contact sheet of the first rows of a dataset, a loader or a batch.
+    """Return a contact sheet of the first rows, to see what a model is given.
 
-    >>> preview({"image": np.zeros((2, 3, 32, 32), "float32"), "label": np.arange(2)}).size
-    (396, 216)
+    Examples:
+        >>> fl.preview({"image": np.zeros((2, 3, 32, 32), "float32"), "label": np.arange(2)}).size
+        (396, 216)
 
     It is a Pillow image: a notebook shows it, and `.save(path)` writes it. A sequence shows up to
     six frames. Floats from 0 to 1 show as they are, and others are stretched to the range that
-    their column has in the batch. Of a bare batch, names and shapes decide what is a picture, a
-    mask or a box. The sound of a dataset or a loader shows as a waveform.
+    their column has in the batch. The sound of a dataset or a loader shows as a waveform.
+
+    Args:
+        rows: A dataset, a loader or a batch. A loader shows its first batch, and is not moved. In a
+            bare batch, names and shapes decide what is a picture, a mask or a box.
+        count: The most rows to show, up to 1,024.
+
+    Raises:
+        ArgumentError: No column holds pictures or sound.
     """
     from PIL import Image
 

@@ -13,6 +13,7 @@ from feedline.arrays.batches import map_columns
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.sparse import SparseArray
 from feedline.arrays.types import Nest
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Array
 from feedline.datasets.dataset import table_of
@@ -20,7 +21,7 @@ from feedline.datasets.views.mixture import mixture_in
 from feedline.loader.loader import Loader
 
 
-class Adapter:
+class Adapter(ShownAsCall):
     """The base of the adapters, which passes length, epoch and state on to `loader`."""
 
     def __init__(self, loader: Loader) -> None:

@@ -23,7 +23,13 @@ from feedline.integrations.torch import TorchBatches  # noqa: E402
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """Takes a `Loader`, or its `for_torch`, wherever `transformers.Trainer` takes a dataset.
 
-    The loader batches, shuffles and shards, so the arguments' batch sizes only serve the logs.
+    Examples:
+        >>> from feedline.integrations.huggingface import Trainer
+        >>> loader = fl.Loader(dataset, 32, shuffle=True, shard="auto")
+        >>> result = Trainer(model, args, train_dataset=loader).train()
+
+    Its arguments are those of `transformers.Trainer`. The loader batches, shuffles and shards, so
+    the batch sizes in `TrainingArguments` only serve the logs.
     """
 
     def get_train_dataloader(self) -> Any:

@@ -54,7 +54,20 @@ def open(
     index: PathLike | None = None,
     message: object = None,
 ) -> Dataset:
-    """Return `feedline.open` of the same arguments, with a Ray task to index each new file."""
+    """Open files as `fl.open` does, with a Ray task to index each file that is new.
+
+    Examples:
+        >>> from feedline.integrations import ray as flray
+        >>> dataset = flray.open("/shared/data/train-*")
+
+    Args:
+        source: The files, which every node must reach by the same path or URL.
+        fields: The name of each column, and the field that reads it. By default they are inferred.
+        split: A split of a TFDS folder, or a slice of one.
+        on_error: `"raise"` stops at a damaged record, and `"skip"` reports it and goes on.
+        index: A folder or URL that keeps indexes for other users and machines too.
+        message: The type of the records, unless they are Examples or SequenceExamples.
+    """
     return opening.open_after(_index_in_tasks, source, fields, split, on_error, index, message)
 
 
@@ -82,9 +95,14 @@ def _entries(shard: Shard, infer: bool) -> dict[str, bytes]:
 
 @contextlib.contextmanager
 def storing() -> Iterator[None]:
-    """Within the block, Ray tasks make the results of `cache`, `map_sequences` and `flat_map`.
+    """Make each piece of a stored result a Ray task, inside a `with` block.
 
-    They are the same results in the same places, so a later program finds them without Ray.
+    Examples:
+        >>> from feedline.integrations import ray as flray
+        >>> with flray.storing():
+        ...     dataset = dataset.cache("/shared/stored")
+
+    The results and their places are the same as without Ray, so a later program finds them.
     """
     token = cluster.set(_maker_of)
     try:
@@ -128,7 +146,16 @@ def _made_piece(pieces: Pieces, number: int) -> tuple[Piece, Bytes | None]:
 
 
 class Datasource(ray.data.Datasource):  # type: ignore[misc]
-    """The rows of any dataset, for `ray.data.read_datasource`. Every node must reach its files."""
+    """The rows of any dataset, for `ray.data.read_datasource`.
+
+    Examples:
+        >>> import ray
+        >>> from feedline.integrations import ray as flray
+        >>> rows = ray.data.read_datasource(flray.Datasource(fl.open("/shared/data/train-*")))
+
+    Args:
+        dataset: The dataset, with any transforms. Every node must reach its files.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
@@ -182,7 +209,17 @@ def _blocks(dataset: Any, start: int, stop: int, batch_size: int) -> Iterator[An
 
 
 class Datasink(ray.data.Datasink):  # type: ignore[misc]
-    """Writes Examples for `write_datasink`. Each task's file is `<path>-<its number>`."""
+    """Writes the rows of a Ray dataset as Examples, for its `write_datasink`.
+
+    Examples:
+        >>> from feedline.integrations import ray as flray
+        >>> rows.write_datasink(flray.Datasink("/shared/copy/train"))
+
+    Args:
+        path: The path or URL that the files' names start with. Each task writes `<path>-<its
+            number>`.
+        compression: `"gzip"` or `"zlib"`. By default the files are not compressed.
+    """
 
     def __init__(self, path: PathLike, *, compression: str | None = None) -> None:
         self._stem, self._compression = as_path(path).absolute(), compression

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.arrays.types import Nest
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError, EndlessError, Error, OutOfRangeError, is_users
 from feedline.core.options import byte_size, one_of, whole_number
 from feedline.core.threads import default_threads
@@ -36,33 +37,48 @@ from feedline.workers.pool import ProcessPool
 _MOST_MEASURED = 1 << 16  # Rows of a batch that is refused.
 
 
-class Loader:
-    """Makes the batches of a dataset, on threads. Each `for` is one pass, in a new order.
+class Loader(ShownAsCall):
+    """Makes the batches of a dataset on threads. Each `for` loop over it is one pass.
 
     Examples:
-        >>> import numpy as np
-        >>> from feedline import from_arrays
-        >>> loader = Loader(from_arrays({"n": np.arange(5)}), batch_size=2)
+        >>> loader = fl.Loader(fl.from_arrays({"n": np.arange(5)}), batch_size=2)
         >>> [batch["n"].tolist() for batch in loader]
         [[0, 1], [2, 3], [4]]
 
+    Each pass goes on to the next epoch. A batch is yours to keep, and is never overwritten.
+
     Args:
-        batch_size: Rows per rank.
-        seed: Decides the order of rows and their random draws. Give every rank the same.
-        epochs: How many epochs run together in one pass. None never ends.
-        repeats: How many times running an epoch has each row, each time with its own draws.
-        last: What becomes of the rows that do not fill the last step: `"short"`, `"drop"`, or
-            `"pad"`, which repeats rows and adds `_valid` to every batch.
-        shard: The data-parallel `(rank, world_size)`, or `"auto"` to ask the launcher.
-        batching: `Buckets` batches rows of like length, and `Segments` cuts sequences.
-        shuffle_pool: The bytes of records that are mixed in memory.
-        shuffle_group: The bytes of shards that are read from at a time. By default that is all of
-            them, or 16 GiB if they are compressed, since the disk cache must hold them.
-        threads: By default this rank's share of the cores, up to 16.
-        processes: The workers that run `map_rows`, by default as many as `threads`. With 0 such a
-            dataset is read on the caller's own thread, where a debugger works.
-        memory: A bound on all that the loader holds: the pool, scratch and queued batches. By
-            default 1 GiB, or more if the pool would leave less than 256 MiB of that.
+        dataset: The rows to make batches of.
+        batch_size: The number of rows in a batch on each rank.
+        shuffle: Whether each epoch has a new random order. By default rows keep their order.
+        seed: Decides the order of the rows and their random draws. Give every rank the same.
+        epochs: How many epochs run together in one pass, so that a batch may span two of them. With
+            None, the pass never ends.
+        repeats: How many times in succession an epoch gives each row, each time with its own random
+            draws. This is repeated augmentation.
+        last: What becomes of rows that do not fill the last batch. `"short"` makes a smaller batch,
+            `"drop"` leaves them out, and `"pad"` repeats rows and adds the boolean column `_valid`
+            to every batch.
+        shard: The data-parallel `(rank, world_size)`, or `"auto"` to ask the framework or the
+            launcher. By default this process gets every row, which under a launcher is an error.
+        batching: `Buckets` puts rows of similar length together, and `Segments` cuts sequences into
+            pieces. By default rows are batched as they come.
+        shuffle_pool: How much of the records is mixed in memory at a time. Like the other sizes, it
+            is a number of bytes or a text such as `"1GiB"`.
+        shuffle_group: The total size of the files that are read from at a time. By default that is
+            all of them, or 16 GiB if they are compressed, since the disk cache must hold them.
+        threads: The number of threads that read and decode. By default it is this rank's share of
+            the cores, up to 16.
+        processes: The number of processes that run `map_rows`, by default as many as `threads`.
+            With 0, such a dataset is read on the caller's own thread, where a debugger works.
+        memory: A limit on all that the loader holds: the shuffle pool, scratch space and queued
+            batches. By default it is 1 GiB, or more if the pool would leave less than 256 MiB.
+
+    Raises:
+        ArgumentError: The options cannot work together, or during a pass, a batch does not fit into
+            `memory`.
+        DataError: During a pass, a record is damaged or does not fit its fields. All earlier
+            batches are delivered first.
     """
 
     def __init__(
@@ -133,9 +149,18 @@ class Loader:
         return self.iterate()
 
     def iterate(self, finish: Callable[[Nest], Any] | None = None) -> Iterator[Any]:
-        """Yield what `finish`, which workers call, makes of each batch of one pass.
+        """Yield the batches of one pass, after a function of each.
+
+        Examples:
+            >>> loader = fl.Loader(fl.from_arrays({"n": np.arange(3)}), 2)
+            >>> list(loader.iterate(lambda batch: batch["n"].tolist()))
+            [[0, 1], [2]]
 
         The adapters use this to convert batches and to send them to a device ahead of their step.
+
+        Args:
+            finish: Takes a batch and may return anything. It runs on the loader's threads, several
+                at once. By default batches are yielded as they are.
         """
         sharding.refuse_data_loader_worker()
         if self._pass is not None:
@@ -215,10 +240,23 @@ class Loader:
         return [*self.dataset.damage, *self._ledger.messages.values()]
 
     def set_epoch(self, epoch: int, *, step: int = 0) -> None:
-        """Make the next pass begin with `epoch`, and leave out the batches before `step`.
+        """Choose the epoch, and the step in it, at which the next pass begins.
+
+        Examples:
+            >>> loader = fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2)
+            >>> loader.set_epoch(3, step=1)
+            >>> loader.epoch, [batch["n"].tolist() for batch in loader]
+            (3, [[2, 3], [4]])
 
         Just after loading a state of that epoch, this does not rewind unless a step is given. If
         the state was saved at the last step of that epoch, the next pass is therefore empty.
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
+            step: How many batches to leave out at the start of the pass. They are not read.
+
+        Raises:
+            ArgumentError: The pass has no such step.
         """
         epoch = whole_number("epoch", epoch)
         if whole_number("step", step):
@@ -235,16 +273,38 @@ class Loader:
             self._move_to(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return where the delivered batches end, as JSON values. It is equal on all ranks."""
+        """Return the position after the last delivered batch, to save in a checkpoint.
+
+        Examples:
+            >>> import json
+            >>> state = fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2).state_dict()
+            >>> json.loads(json.dumps(state)) == state
+            True
+
+        The state is a small dict of JSON values, and is equal on all ranks.
+        """
         batching = self._find_rank()
         state = self._planner.state(batching, self._first_epoch, self._position, self._ended)
         return state.to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], *, reweight: bool = False) -> None:
-        """Make the next pass resume from `state`, on any number of threads and ranks.
+        """Make the next pass resume from a saved state, without reading the earlier rows.
 
-        `reweight` takes the state of a mixture of the same datasets with other weights, or another
-        size. Each source then goes on where it was.
+        Examples:
+            >>> rows = fl.from_arrays({"n": np.arange(5)})
+            >>> loader, resumed = fl.Loader(rows, 2), fl.Loader(rows, 3)
+            >>> first = next(iter(loader))
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> [batch["n"].tolist() for batch in resumed]
+            [[2, 3, 4]]
+
+        Args:
+            state: What `state_dict` returned, on any number of threads and ranks.
+            reweight: Whether to accept the state of a mixture of the same datasets with other
+                weights or another size. Each source then goes on where it was.
+
+        Raises:
+            ArgumentError: The state is of other data, or of options that give another order.
         """
         saved = State.from_dict(state)
         batching = self._awaited(saved, self._own_rank())
@@ -253,9 +313,18 @@ class Loader:
         self._resumed, self._ended, self._budget = saved, saved.ended, None
 
     def batch_at(self, step: int, *, epoch: int | None = None) -> Nest:
-        """Return a step's batch again, without moving the loader.
+        """Return the batch of any step, without moving the loader.
 
-        Steps count from the start of the current or latest pass, or of one that began at `epoch`.
+        Examples:
+            >>> fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2).batch_at(1)
+            {'n': array([2, 3])}
+
+        Args:
+            step: The number of the batch in its pass, from 0. A negative one counts from the end.
+            epoch: The epoch at which that pass begins. By default it is the current or latest pass.
+
+        Raises:
+            ArgumentError: The pass has no such step.
         """
         plan = self._plan(self._shown_epoch if epoch is None else whole_number("epoch", epoch))
         number = whole_number("step", step, least=-(1 << 62)) + (plan.steps or 0) * (step < 0)
@@ -264,13 +333,22 @@ class Loader:
         return self._alone(plan.request(number, 1))
 
     def stats(self) -> dict[str, Any]:
-        """Return totals over the loader's life, to see where the time goes.
+        """Return totals over the loader's life, which show where the time goes.
 
-        `batches` and `rows` were delivered in `seconds` of passes. Of those, the caller spent
-        `wait_seconds` waiting for workers and `plan_seconds` planning. The `threads` workers
-        spent `read_seconds` on `bytes_read`, and `decode_seconds` on fields and transforms,
-        `function_seconds` of that in your own functions. Under `Segments`, `padding` is the share
-        of steps that are not real. `limit` says in a sentence what limits the loader.
+        Examples:
+            >>> loader = fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2)
+            >>> batches = list(loader)
+            >>> loader.stats()["batches"], loader.stats()["rows"]
+            (3, 5)
+
+        - `limit` says in a sentence what limits the loader.
+        - `batches` and `rows` were delivered, in passes that took `seconds`.
+        - `wait_seconds` and `plan_seconds` are the time that the caller spent waiting for workers
+          and choosing rows.
+        - `read_seconds` is the time that the `threads` workers spent reading `bytes_read`.
+        - `decode_seconds` is their time in fields, transforms and your own functions, and
+          `function_seconds` is the part of that in your functions.
+        - `padding`, under `Segments`, is the share of time steps that are not real.
         """
         return self._stats.totals() | {"threads": self._threads}
 

@@ -16,7 +16,7 @@ from feedline.datasets.table import Table, digest
 from feedline.datasets.views.mixture import mixture_in
 from feedline.loader.orders import Orders
 from feedline.loader.segmenting import Segmenter
-from feedline.loader.state import State
+from feedline.loader.state import State, batching_text
 from feedline.loader.state_format import damaged
 from feedline.planning.buckets import BucketOrder, Buckets
 from feedline.planning.plan import Batching, Plan, RowPlan
@@ -98,7 +98,7 @@ class Planner:
         """Return the `batching` of a state."""
         if self._segmenter:
             return self._segmenter.describe(batching)
-        return repr(self.batching) if self.batching else None
+        return batching_text(self.batching) if self.batching else None
 
     def resume(self, state: State, batching: Batching, reweight: bool) -> tuple[State, int, int]:
         """Take on what a state overrides, or raise and change nothing.

@@ -14,7 +14,7 @@ from feedline.datasets.views.mapped import Mapped
 from feedline.datasets.views.mixture import mixture_in
 from feedline.datasets.views.segments import Segmented
 from feedline.loader.orders import Orders
-from feedline.loader.state import State
+from feedline.loader.state import State, batching_text
 from feedline.loader.state_format import damaged
 from feedline.planning.mixed_schedule import Checkpoint, MixedSchedule
 from feedline.planning.plan import Batching
@@ -68,7 +68,7 @@ class Segmenter:
     def describe(self, batching: Batching) -> str:
         """Return the `batching` of a state."""
         steps = "" if self._mixture else f"{self._shares_of(batching).period} "
-        return f"{self._segments} in {steps}global batches of {batching.size}"
+        return f"{batching_text(self._segments)} in {steps}global batches of {batching.size}"
 
     def state(self, batching: Batching, first_epoch: int, step: int) -> dict[str, Any]:
         """Return the fields of a state that decide the rest of its pass."""

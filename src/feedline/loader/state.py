@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from feedline.core.calls import call_text, in_full
 from feedline.core.errors import ArgumentError
 from feedline.loader.state_format import damaged, from_numbers, to_numbers
 
@@ -138,3 +139,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [item.tolist() if hasattr(item, "tolist") else item for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+@in_full()
+def batching_text(option: object) -> str:
+    """Return `Segments` or `Buckets` as saved states hold them, with every argument by name."""
+    return call_text(option, **vars(option))

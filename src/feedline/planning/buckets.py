@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feedline.core.calls import call_text
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Array
 from feedline.jit.hashing import derive, permutation
@@ -16,9 +17,20 @@ _WINDOW = 32  # Global batches that are sorted together.
 
 @dataclass(frozen=True)
 class Buckets:
-    """A loader's `batching` that puts rows of like length together.
+    """A loader's `batching` that puts rows of similar length together, so they need little padding.
 
-    `by` names a ragged column, whose lengths count, or a column of single numbers.
+    Examples:
+        >>> rows = fl.from_arrays({"ids": [[1], [2, 2, 2], [3], [4, 4, 4]]})
+        >>> loader = fl.Loader(rows, 2, shuffle=True, batching=fl.Buckets("ids"))
+        >>> sorted(batch["ids"].lengths.tolist() for batch in loader)
+        [[1, 1], [3, 3]]
+
+    The rows of 32 global batches at a time are sorted and cut into batches, which then come in a
+    random order.
+
+    Args:
+        by: The name of a ragged column, whose lengths are compared, or of a column of single
+            numbers.
     """
 
     by: str
@@ -26,6 +38,9 @@ class Buckets:
     def __post_init__(self) -> None:
         if not isinstance(self.by, str):
             raise ArgumentError(f"by must be the name of a column, not {self.by!r}.")
+
+    def __repr__(self) -> str:
+        return call_text(self, self.by)
 
 
 class BucketOrder(Order):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.arrays.padding import real_items
+from feedline.core.calls import call_text
 from feedline.core.options import whole_number
 from feedline.planning.plan import Batching, Plan
 from feedline.planning.request import Request
@@ -15,19 +16,26 @@ _EPOCHS_AT_ONCE = 16  # Each epoch of a request is scheduled before its first ba
 
 @dataclass(frozen=True)
 class Segments:
-    """A loader's `batching` that cuts each sequence into segments of `steps`.
-
-    `Steps` fields are `[B, steps, ...]`, and the others repeat. A batch also has `_mask`, `_new`,
-    `_first`, `_last`, `_sequence`, `_offset` and `_lane`. Neighbouring segments share `overlap`
-    steps, and `_new` is false on those in the later one.
+    """A loader's `batching` that cuts sequences into pieces, for models that carry a state.
 
     Examples:
-        >>> from feedline import Loader, RaggedArray, from_arrays
-        >>> series = from_arrays({"x": RaggedArray.from_lengths(np.arange(1, 5), [4])})
-        >>> for batch in Loader(series, 1, batching=Segments(3, overlap=1)):
+        >>> series = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(1, 5), [4])})
+        >>> for batch in fl.Loader(series, 1, batching=fl.Segments(3, overlap=1)):
         ...     print(batch["x"], batch["_mask"], batch["_new"])
         [[1 2 3]] [[ True  True  True]] [[ True  True  True]]
         [[3 4 0]] [[ True  True False]] [[False  True False]]
+
+    A sequence goes on in the same row of the next batch. `Steps` fields become `[B, steps, ...]`,
+    and other fields repeat in each segment. A batch also has these columns:
+
+    - `_mask` is true for real steps, and `_new` for real steps that no earlier segment had.
+    - `_first` and `_last` say whether the segment begins or ends its sequence.
+    - `_sequence` is the sequence's row number, and `_offset` the step at which the segment starts.
+    - `_lane` is the row's place in the global batch.
+
+    Args:
+        steps: The number of time steps in a segment.
+        overlap: The number of steps that a segment shares with the one before it.
     """
 
     steps: int
@@ -36,6 +44,9 @@ class Segments:
     def __post_init__(self) -> None:
         whole_number("steps", self.steps, least=1, most=1 << 31)
         whole_number("overlap", self.overlap, most=self.steps - 1)
+
+    def __repr__(self) -> str:
+        return call_text(self, self.steps, overlap=self.overlap or None)
 
 
 class SegmentPlan(Plan):

@@ -16,13 +16,26 @@ def instances(
     max_objects: int = 100,
     **open_options: Any,
 ) -> fl.Dataset:
-    """Return rows for Mask R-CNN: a uint8 `image` of `size` square, its `id`, and its objects.
+    """Return rows for Mask R-CNN: a square uint8 `image`, its `id`, and its padded objects.
 
-    `objects/bbox`, `objects/label`, `objects/is_crowd` and `objects/mask` are padded to
-    `max_objects`, and `_mask/objects` is true for the real ones. Each mask fills its own box.
+    Examples:
+        >>> row = fl.recipes.coco.instances("coco/train", 64, mask_size=28)[0]
+        >>> row["image"].shape, row["objects/mask"].shape[:3]
+        ((64, 64, 3), (100, 28, 28))
 
-    Training drops the crowds, flips, and jitters the scale. Evaluation keeps the crowds, fits the
-    whole picture in, and adds `_scale/image`, `_offset/image` and `_size/image` to map boxes back.
+    The objects are `objects/bbox`, `objects/label`, `objects/is_crowd` and `objects/mask`, and
+    `_mask/objects` is true for the real ones. Each mask fills its own box.
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        size: The side of the image, in pixels.
+        training: Training drops the crowds, flips, and jitters the scale. Evaluation keeps the
+            crowds, fits the whole picture in, and adds `_scale/image`, `_offset/image` and
+            `_size/image` to map boxes back.
+        scale: The range of the scale jitter, where 1 just fits the picture into the square.
+        mask_size: The side of each object's mask, in pixels.
+        max_objects: The number of objects that a row is padded or cut to.
+        **open_options: Further arguments for `fl.open`, such as `on_error`.
     """
     objects = fl.Boxes(
         "image/object/bbox/",

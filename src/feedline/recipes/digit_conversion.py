@@ -26,7 +26,20 @@ _VALIDATION = 1000
 
 
 def convert_mnist(source: Folder, dataset_dir: Folder | None = None) -> dict[str, int]:
-    """Convert the IDX files in `source`, gzipped or not, into `dataset_dir` or beside them."""
+    """Convert MNIST's IDX files to records, and return the number of records in each split.
+
+    Examples:
+        >>> fl.recipes.digits.convert_mnist("downloads/mnist", "digits")
+        {'train': 2}
+
+    Args:
+        source: The folder of the IDX files, which may be gzipped.
+        dataset_dir: The folder for the records and `labels.txt`. By default it is `source`.
+
+    Raises:
+        ArgumentError: The folder holds no split.
+        DataError: A file is damaged, or its partner is missing.
+    """
     from imagecodecs import png_encode
 
     splits = {}
@@ -45,9 +58,21 @@ def convert_mnist(source: Folder, dataset_dir: Folder | None = None) -> dict[str
 
 
 def convert_mnist_m(source: Folder, dataset_dir: Folder | None = None) -> dict[str, int]:
-    """Convert the unpacked `mnist_m` folder, which is `source` or lies in it.
+    """Convert MNIST-M's pictures to records, and return the number of records in each split.
+
+    Examples:
+        >>> fl.recipes.digits.convert_mnist_m("downloads/mnist_m", "digits")
+        {'test': 1}
 
     A fixed 1,000 of the training pictures become the split `valid`.
+
+    Args:
+        source: The unpacked folder `mnist_m`, or the folder that it lies in.
+        dataset_dir: The folder for the records and `labels.txt`. By default it is `source`.
+
+    Raises:
+        ArgumentError: The folder holds no split.
+        DataError: The pictures and their list of labels do not agree.
     """
     root = Path(source, "mnist_m") if Path(source, "mnist_m").is_dir() else Path(source)
     lists = {}

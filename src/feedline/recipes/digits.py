@@ -18,7 +18,20 @@ _SETS = {
 
 
 class Digits(fl.Dataset):
-    """A dataset of a uint8 `image` and an int64 `label`, with a description of itself."""
+    """A dataset of a uint8 `image` and an int64 `label`, which `get_dataset` returns.
+
+    Examples:
+        >>> digits = fl.recipes.digits.get_dataset("mnist", "train", "digits")
+        >>> digits.num_classes, digits.labels_to_names[7]
+        (10, 'seven')
+
+    Attributes:
+        num_samples: The number of rows.
+        num_classes: The number of classes, which is 10.
+        labels_to_names: The name of each label, or None if the folder has no `labels.txt`.
+        data_sources: The path or pattern of the files.
+        items_to_descriptions: A sentence about each column.
+    """
 
     num_classes = 10
 
@@ -35,7 +48,22 @@ class Digits(fl.Dataset):
 def get_dataset(
     name: str, split: str, dataset_dir: str | os.PathLike[str], file_pattern: str | None = None
 ) -> Digits:
-    """Open a split of `"mnist"` or `"mnist_m"`. In `file_pattern`, `%s` stands for the split."""
+    """Open a split of MNIST or MNIST-M.
+
+    Examples:
+        >>> fl.recipes.digits.get_dataset("mnist", "train", "digits")[0]["image"].shape
+        (28, 28, 1)
+
+    Args:
+        name: `"mnist"` or `"mnist_m"`.
+        split: `"train"` or `"test"`, or for MNIST-M also `"valid"`.
+        dataset_dir: The folder of the records.
+        file_pattern: The pattern of the files' names, in which `%s` stands for the split. By
+            default it is `<name>_%s.tfrecord`.
+
+    Raises:
+        ArgumentError: There is no such data set or split, or no file matches.
+    """
     if name not in _SETS:
         raise fl.ArgumentError(f"There is no data set {name!r}. Choose one of {list(_SETS)}.")
     splits, shape, stored_as = _SETS[name]
@@ -54,9 +82,22 @@ def get_dataset(
 def provide_batch(
     name: str, split: str, dataset_dir: str | os.PathLike[str], batch_size: int, **options: Any
 ) -> fl.Loader:
-    """Return endless, shuffled `(images, {"classes": one_hot})`. `options` go to the loader.
+    """Return an endless, shuffled loader of `(images, {"classes": one_hot})`.
 
-    Images are float32 `[B, 32, 32, 3]` from -1 to 1, and classes are float32 `[B, 10]`.
+    Examples:
+        >>> loader = fl.recipes.digits.provide_batch("mnist", "train", "digits", 2)
+        >>> images, labels = loader.batch_at(0)
+        >>> images.shape, labels["classes"].shape
+        ((2, 32, 32, 3), (2, 10))
+
+    Both are float32, and the images run from -1 to 1.
+
+    Args:
+        name: `"mnist"` or `"mnist_m"`.
+        split: `"train"` or `"test"`, or for MNIST-M also `"valid"`.
+        dataset_dir: The folder of the records.
+        batch_size: The number of rows in a batch.
+        **options: Further arguments for `fl.Loader`, such as `seed` and `shard`.
     """
     dataset = get_dataset(name, split, dataset_dir).map(fl.Normalize(0.5, 0.5, scale=1 / 255))
     if name == "mnist":

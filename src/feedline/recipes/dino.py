@@ -23,7 +23,24 @@ def views(
 ) -> fl.Dataset:
     """Return rows of `global_0`, `global_1`, and `local_0` onward, each float32 `[3, size, size]`.
 
+    Examples:
+        >>> rows = fl.recipes.dino.views("imagenet/train", local_views=2)
+        >>> list(rows.columns), rows[0]["local_1"].shape
+        (['global_0', 'global_1', 'local_0', 'local_1'], (3, 96, 96))
+
     Every view has its own crop, flip, colours and blur. The picture is decoded once for them all.
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        global_size: The side of the two global views, in pixels.
+        local_size: The side of the local views, in pixels.
+        local_views: The number of local views.
+        global_area: The range of a global view's share of the picture.
+        local_area: The range of a local view's share of the picture.
+        mean: Each channel's mean, for values from 0 to 1. The default is ImageNet's.
+        std: Each channel's standard deviation, in the same units.
+        key: The key of the encoded picture.
+        **open_options: Further arguments for `fl.open`, such as `on_error`.
     """
 
     def view(size: int, area: tuple[float, float], *effects: Any) -> list[Any]:

@@ -22,15 +22,24 @@ def steps(
 ) -> fl.Dataset:
     """Return a row for each step of the successful episodes.
 
-    A row has `image`, `wrist_image`, `joint_position`, `gripper_position`, `prompt`, and `actions`
-    for `horizon` steps, of which the episode's last repeats. In each epoch an episode takes one of
-    its two exterior cameras and one of its three instructions.
+    Examples:
+        >>> row = fl.recipes.droid.steps("tfds/droid", horizon=4)[0]
+        >>> row["image"].shape, row["actions"].shape
+        ((180, 320, 3), (4, 8))
+
+    A row has `image`, `wrist_image`, `joint_position`, `gripper_position`, `prompt` and `actions`.
+    In each epoch an episode takes one of its two exterior cameras and one of its three
+    instructions.
 
     Args:
+        folder: The path or URL of DROID's TFDS folder.
         ranges: The `[start, stop]` pairs of steps that are not idle, for each episode's
-            `"<recording_folderpath>--<file_path>"`. Only those make rows, while a chunk of
-            actions runs on into idle steps. None keeps every step.
+            `"<recording_folderpath>--<file_path>"`. Only those make rows, while a chunk of actions
+            runs on into idle steps. By default every step makes a row.
+        horizon: The number of steps in `actions`. Past an episode's end, its last action repeats.
         control: The entry of `action_dict` that comes before the gripper's position in an action.
+        split: The split to read, or a slice of it.
+        **open_options: Further arguments for `fl.open`, such as `on_error`.
     """
     fields: dict[str, Any] = {
         name: fl.Steps(fl.Image(key=f"steps/observation/{key}", shape=(180, 320, 3), decode="fast"))

@@ -18,7 +18,17 @@ LABELS = (
 
 
 def batches(source: Any, *, training: bool = True, **options: Any) -> Iterator[Any]:
-    """Yield the batches of `make_loader`: epoch after epoch in training, and otherwise once."""
+    """Yield the batches of `make_loader`: epoch after epoch in training, and otherwise once.
+
+    Examples:
+        >>> len(list(fl.recipes.glyphs.batches("glyphs/train", training=False, batch_size=2)))
+        2
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        training: Whether to augment, shuffle and repeat for ever.
+        **options: Further arguments for `make_loader`.
+    """
     loader = make_loader(source, training=training, **options)
     return itertools.chain.from_iterable(itertools.repeat(loader) if training else [loader])
 
@@ -37,7 +47,21 @@ def make_loader(
 ) -> fl.Loader:
     """Return a loader of `({"patch": [B, H, W], "weight": [B]}, label [B])`.
 
-    Only training shifts, rotates and by default shuffles. `limit` keeps the first records.
+    Examples:
+        >>> features, labels = fl.recipes.glyphs.make_loader("glyphs/train").batch_at(0)
+        >>> features["patch"].shape, features["weight"].tolist()
+        ((3, 18, 15), [0.5, 0.5, 0.5])
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        batch_size: The number of rows in a batch.
+        training: Whether to shift and rotate the patches, and by default to shuffle them.
+        label_weights: Pairs of `NAME=weight` with commas between them. Other labels weigh 1.
+        use_included_label_weight: Whether to multiply each weight by the record's `label_weight`.
+        x_shift_probability: The probability that a patch moves left or right by one column.
+        max_rotation_degrees: The largest angle of a rotation, which fills with white.
+        limit: How many of the first records to keep. By default all are kept.
+        **loader_options: Further arguments for `fl.Loader`, such as `seed` and `shard`.
     """
     table = parse_label_weights(label_weights)
     fields = {
@@ -67,7 +91,18 @@ def make_loader(
 
 
 def patch_size(source: Any) -> tuple[int, int]:
-    """Return the height and width that the first record gives."""
+    """Return the height and width of the patches, as the first record gives them.
+
+    Examples:
+        >>> fl.recipes.glyphs.patch_size("glyphs/train")
+        (18, 15)
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+
+    Raises:
+        DataError: There is no first record with the keys `height` and `width`.
+    """
     sizes = fl.open(source, {"height": fl.Ragged("int64"), "width": fl.Ragged("int64")})
     if not len(sizes) or not all(map(len, (first := sizes[0]).values())):
         raise fl.DataError(
@@ -78,7 +113,18 @@ def patch_size(source: Any) -> tuple[int, int]:
 
 
 def parse_label_weights(text: str) -> Any:
-    """Return each label's float32 weight from `NAME=weight,...`. Other labels weigh 1."""
+    """Return the float32 weight of each of `LABELS`.
+
+    Examples:
+        >>> fl.recipes.glyphs.parse_label_weights("NONE=0.5")[:3].tolist()
+        [1.0, 0.5, 1.0]
+
+    Args:
+        text: Pairs of `NAME=weight` with commas between them. Other labels weigh 1.
+
+    Raises:
+        ArgumentError: A name is unknown or repeated, or a weight is no finite number.
+    """
     weights: dict[str, float] = {}
     for pair in text.split(",") if text else []:
         name, _, value = pair.partition("=")

@@ -31,10 +31,28 @@ def make_loader(
 ) -> fl.Loader:
     """Return a loader of `image`, which is float32 `[B, 3, size, size]`, and `label`.
 
-    In training, `label` is `[B, classes]`, smoothed and mixed, and a short last batch is dropped.
-    In evaluation it is the class, the picture is the middle `crop_share` of the shorter side, and
-    the last batch is padded, with `_valid`. `keys` name the picture and the class in the records.
-    `fill` is what RandAugment brings into view, and by default the colour of `mean`.
+    Examples:
+        >>> batch = fl.recipes.imagenet.make_loader("imagenet/train", 2).batch_at(0)
+        >>> batch["image"].shape, batch["label"].shape
+        ((2, 3, 224, 224), (2, 1000))
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        batch_size: The number of rows in a batch on each rank.
+        training: In training, rows are shuffled and augmented, `label` is `[B, classes]`, smoothed
+            and mixed, and a short last batch is dropped. In evaluation `label` is the class, and
+            the last batch is padded, with `_valid`.
+        size: The side of the image, in pixels.
+        classes: The number of classes.
+        crop_share: In evaluation, the share of the shorter side that the middle crop keeps.
+        mean: Each channel's mean, for values from 0 to 1. The default is ImageNet's.
+        std: Each channel's standard deviation, in the same units.
+        fill: The colour that RandAugment brings into view, from 0 to 255. By default it is `mean`.
+        keys: The keys of the encoded picture and of the class.
+        first_class: The stored number of the first class, which is subtracted from every label.
+        split: The split to read, if `source` is a TFDS folder.
+        on_error: `"raise"` or `"skip"`, as for `fl.open`.
+        **loader_options: Further arguments for `fl.Loader`, such as `seed` and `shard`.
     """
     if not 0 < crop_share <= 1:
         raise fl.ArgumentError(f"crop_share must be above 0 and at most 1, not {crop_share}.")

@@ -22,9 +22,24 @@ def clips(
 ) -> fl.Dataset:
     """Return rows of `frames`, which is float32 `[length, size, size, 3]`, and `label`.
 
-    Training takes a random clip of each video, with one crop and one flip for all its frames.
-    Evaluation takes `test_clips` from its start to its end, resizes them to `shorter_side` and
-    keeps the middle. It adds `video`, the number by which to average the clips' scores.
+    Examples:
+        >>> fl.recipes.kinetics.clips("kinetics/train", 4, size=32)[0]["frames"].shape
+        (4, 32, 32, 3)
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        length: The number of frames in a clip. A video that is too short starts again.
+        training: Training takes a random clip of each video, with one crop and one flip for all its
+            frames. Evaluation takes several clips and keeps the middle of each frame. It adds
+            `video`, the number by which to average the clips' scores.
+        stride: The distance between a clip's frames in the video.
+        size: The side of each resulting frame, in pixels.
+        shorter_side: In evaluation, the shorter side that frames are resized to before the crop.
+        test_clips: In evaluation, the number of clips of each video, from its start to its end.
+        mean: What is subtracted from values of 0 to 1: one number, or one for each channel.
+        std: What the difference is divided by, given like `mean`.
+        keys: The keys of the encoded frames and of the class.
+        **open_options: Further arguments for `fl.open`, such as `on_error`.
     """
     fields = {
         "frames": fl.Steps(fl.Image(key=keys[0], decode="fast_dct")),

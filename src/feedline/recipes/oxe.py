@@ -21,10 +21,25 @@ def episodes(
     split: str = "train",
     **open_options: Any,
 ) -> fl.Dataset:
-    """Return one data set's episodes under the names that all share.
+    """Return one data set's episodes under the names that all share, for `mixture`.
 
-    `cameras` gives the key of each camera that it has, such as `"primary"`. `standardise` gets an
-    episode's keys in `reads`, and returns its `action`, and `_keep` if it drops steps.
+    Examples:
+        >>> cameras = {"primary": "steps/observation/image"}
+        >>> def standardise(episode):
+        ...     return {"action": episode["steps/action"]}
+        >>> bridge = fl.recipes.oxe.episodes("tfds/bridge", cameras, standardise, ["steps/action"])
+        >>> sorted(bridge.columns)
+        ['action', 'goal_primary', 'primary', 'text']
+
+    Args:
+        folder: The path or URL of the data set's TFDS folder.
+        cameras: The key of each camera that it has, under a shared name such as `"primary"`.
+        standardise: Takes an episode's keys in `reads`, and returns its `action`, and `_keep` if it
+            drops steps. It runs once for each episode, and its results are stored.
+        reads: The keys that `standardise` needs.
+        text: The key of the instruction.
+        split: The split to read, or a slice of it.
+        **open_options: Further arguments for `fl.open`, such as `on_error`.
     """
     shared = {"text": text, **cameras} | {f"goal_{name}": key for name, key in cameras.items()}
     stored = fl.open(folder, shared | {key: key for key in reads}, split=split, **open_options)
@@ -43,15 +58,35 @@ def mixture(
     bounded: bool = False,
     augment: bool = True,
 ) -> fl.Dataset:
-    """Return the steps of several `episodes`, in proportion to each one's weight times its steps.
+    """Return a row for each step of several data sets' `episodes`, mixed by weight.
 
-    A row has `text`, `history` frames of each camera in `sizes`, a `goal_<camera>`, and an `action`
-    of `[history, horizon, entries]`: the chunk that starts at each frame. Past the goal, or with
-    `goal=None` past the episode's end, `_mask/action` is false, the `absolute` entries repeat and
-    the others are zero. A camera that a source lacks is black, and false in `_present/<camera>`.
+    Examples:
+        >>> cameras = {"primary": "steps/observation/image"}
+        >>> def standardise(episode):
+        ...     return {"action": episode["steps/action"]}
+        >>> bridge = fl.recipes.oxe.episodes("tfds/bridge", cameras, standardise, ["steps/action"])
+        >>> row = fl.recipes.oxe.mixture([bridge], [1], sizes={"primary": (64, 64)})[0]
+        >>> row["primary"].shape, row["action"].shape
+        ((2, 64, 64, 3), (2, 4, 7))
 
-    Entries that are not `absolute` are normalised by their source's `statistics("action")`: by
-    mean and deviation, or if `bounded` from the 1st and 99th percentiles to -1 and 1, and clipped.
+    A row has `text`, some frames of each camera, a `goal_<camera>`, and an `action` of `[history,
+    horizon, entries]`, which is the chunk that starts at each frame. A camera that a source lacks
+    is black, and false in `_present/<camera>`. The defaults are Octo's.
+
+    Args:
+        sources: What `episodes` returned for each data set.
+        weights: Each source's share is in proportion to its weight times its number of steps.
+        sizes: The cameras to use, with the `(height, width)` that each is resized to.
+        history: The number of frames of each camera, up to and including the row's own.
+        horizon: The number of actions in a chunk.
+        goal: The window of the goal: `"future"`, `"last"`, a `Future`, or None for no goal. Past
+            the goal, or without one past the episode's end, `_mask/action` is false.
+        absolute: Whether each entry of an action is absolute. Those entries are not normalised, and
+            repeat past the goal, where the others are zero.
+        bounded: Whether to normalise from the 1st and 99th percentiles to -1 and 1, and clip. By
+            default the mean and deviation of the source's `statistics("action")` are used.
+        augment: Whether to crop and jitter the colours, with one draw for a camera's frames and
+            goal.
     """
     if goal == "first":
         raise fl.ArgumentError('A goal must lie ahead: "future", "last", a Future or None.')

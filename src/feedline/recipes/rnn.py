@@ -24,10 +24,31 @@ def read_batch(
     num_unroll: int,
     batch_size: int,
 ) -> Iterator[fl.SequenceBatch]:
-    """Yield batches of segments of `rows`, which a dataset can be.
+    """Yield batches of segments of some rows, with the states of a stack of RNN cells.
 
-    Unless `mode` is `"predict"`, the labels are the sequence `__labels__`. With no `key_column`,
-    keys are made unique. The states are those of `zero_states`.
+    Examples:
+        >>> rows = fl.from_arrays({"x": [[1, 2, 3], [4]]})
+        >>> batches = fl.recipes.rnn.read_batch(
+        ...     rows, sequence_columns=["x"], mode="predict",
+        ...     num_units=8, num_unroll=2, batch_size=2,
+        ... )
+        >>> next(batches).sequences["x"].tolist()
+        [[1, 2], [4, 0]]
+
+    Args:
+        rows: A dataset, or any iterable of dicts.
+        sequence_columns: The columns that run over time.
+        context_columns: The columns that have one value for a whole sequence.
+        label_column: The column of labels, which becomes the sequence `__labels__`.
+        key_column: The column that names each sequence. By default keys are made up.
+        mode: `"train"` or `"eval"`, which need `label_column`, or `"predict"`, which has no labels.
+        num_units: The size of each layer's state. The states are those of `zero_states`.
+        cell: `"lstm"`, which has two states in each layer, or `"plain"`, which has one.
+        num_unroll: The number of time steps in a segment.
+        batch_size: The number of sequences that are in progress at once.
+
+    Raises:
+        ArgumentError: A column does not exist, or the mode needs a `label_column`.
     """
     if mode not in _MODES or (mode != "predict" and label_column is None):
         raise fl.ArgumentError(f"mode is one of {_MODES}, and all but predict need a label_column.")
@@ -53,7 +74,17 @@ def read_batch(
 
 
 def zero_states(num_units: int | Sequence[int], cell: str = "lstm") -> dict[str, Any]:
-    """Return `rnn_cell_state_<layer>` for a stack of cells, with `_c` and `_h` for an LSTM's."""
+    """Return the initial float32 states of a stack of cells, by name.
+
+    Examples:
+        >>> list(fl.recipes.rnn.zero_states(8))
+        ['rnn_cell_state_0_c', 'rnn_cell_state_0_h']
+
+    Args:
+        num_units: The size of each layer's state. One number gives one layer.
+        cell: `"lstm"`, whose states end in `_c` and `_h`, or `"plain"`, which has one in each
+            layer.
+    """
     if cell not in ("lstm", "plain"):
         raise fl.ArgumentError(f'cell must be "lstm" or "plain", not {cell!r}.')
     return {

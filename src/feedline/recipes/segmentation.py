@@ -17,11 +17,24 @@ def make_loader(
     prefix: str = "train/",
     **loader_options: Any,
 ) -> fl.Loader:
-    """Return a loader of `image`, `label` and `id`, from the keys of those names after `prefix`.
+    """Return a loader of `image`, `label` and `id`, from raw float32 images and int32 masks.
 
-    `image` is float32 `[B, side, side]`. `label` is one-hot, `[B, side, side, classes]`, or with
-    `classes=None` the stored int32. Epochs run together, so only the very last batch may be short.
-    Only training shuffles. `strict=False` turns a label outside the classes into zeros.
+    Examples:
+        >>> batch = fl.recipes.segmentation.make_loader("scans/train", 8, batch_size=2).batch_at(0)
+        >>> batch["image"].shape, batch["label"].shape
+        ((2, 8, 8), (2, 8, 8, 2))
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+        side: The side of the stored images and masks, in pixels.
+        batch_size: The number of rows in a batch.
+        epochs: How many epochs run together, so that only the very last batch may be short. With
+            None, the pass never ends.
+        training: Whether to shuffle.
+        classes: The number of classes in the one-hot `label`. With None, it is the stored int32.
+        strict: Whether a label outside the classes is an error. Otherwise it gives zeros.
+        prefix: What comes before `image`, `label` and `id` in the stored keys.
+        **loader_options: Further arguments for `fl.Loader`, such as `seed` and `shard`.
     """
     fields = {
         "image": fl.Image(fl.Raw("float32", (side, side)), key=f"{prefix}image"),

@@ -11,8 +11,15 @@ import feedline as fl
 def tokenise(documents: fl.Dataset, encode: Callable[[list[str]], Any]) -> fl.Dataset:
     """Return the `ids` of each row's `text`, which are computed once and stored.
 
-    `encode` runs on threads. It takes a list of texts, and returns for each a list or, more
-    quickly, an array. For a tokenizer that holds the GIL, use `map_rows` in place of `map`.
+    Examples:
+        >>> pages = fl.from_arrays({"text": ["ab", "c"]})
+        >>> fl.recipes.text.tokenise(pages, lambda texts: [list(t.encode()) for t in texts])[0]
+        {'ids': array([97, 98])}
+
+    Args:
+        documents: A dataset with the column `text`.
+        encode: Takes a list of texts, and returns for each a list or, more quickly, an array of
+            ids. It runs on threads. For a tokenizer that holds the GIL, use `map_rows` instead.
     """
 
     def ids(batch: dict[str, Any]) -> dict[str, Any]:
@@ -22,9 +29,19 @@ def tokenise(documents: fl.Dataset, encode: Callable[[list[str]], Any]) -> fl.Da
 
 
 def for_next_token(tokens: fl.Dataset, length: int, *, end: int, start: int = 0) -> fl.Dataset:
-    """Return packed rows in which every token is one of the `targets` once.
+    """Return packed rows of `inputs` and `targets`, in which every token is a target once.
 
-    `inputs` has the token before each, or `start` at the beginning of a segment.
+    Examples:
+        >>> tokens = fl.from_arrays({"ids": fl.RaggedArray.from_lengths(np.array([5, 6, 7]), [3])})
+        >>> row = fl.recipes.text.for_next_token(tokens, 4, end=1)[0]
+        >>> row["inputs"].tolist(), row["targets"].tolist()
+        ([0, 5, 6, 7], [5, 6, 7, 1])
+
+    Args:
+        tokens: A dataset with the ragged column `ids`, such as `tokenise` returns.
+        length: The number of tokens in a row.
+        end: The id that is added to the end of each document.
+        start: The id in `inputs` at the beginning of a segment, where no token comes before.
     """
 
     def shift(batch: dict[str, Any]) -> dict[str, Any]:
@@ -44,10 +61,24 @@ def for_span_corruption(
     density: float = 0.15,
     mean_span: float = 3,
 ) -> fl.Dataset:
-    """Return T5's task: `inputs` lack some spans of `length` tokens, and `targets` has those.
+    """Return T5's task, in which `inputs` lack some spans of tokens and `targets` has those.
 
-    Sentinels count down from `sentinel`, and stand where the other side has the tokens. The
-    defaults give 512 inputs and 114 targets. `_mask/<name>` marks the padding of the last row.
+    Examples:
+        >>> tokens = fl.from_arrays({"ids": [list(range(2, 500)), list(range(2, 400))]})
+        >>> row = fl.recipes.text.for_span_corruption(tokens, end=1, sentinel=999)[0]
+        >>> row["inputs"].shape, row["targets"].shape
+        ((512,), (114,))
+
+    `_mask/<name>` marks the padding of the last row.
+
+    Args:
+        tokens: A dataset with the ragged column `ids`, such as `tokenise` returns.
+        end: The id that ends each document, and also `inputs` and `targets`.
+        sentinel: The id of the first sentinel, from which the others count down. A sentinel stands
+            where the other side has the tokens.
+        length: The number of tokens in a row before any are hidden.
+        density: The share of the tokens that are hidden.
+        mean_span: The mean number of tokens in a hidden span.
     """
 
     def counts(real: Any) -> tuple[Any, Any]:

@@ -12,7 +12,19 @@ __all__ = ["Config", "build", "clips"]
 
 
 def clips(config: Config, *, decode: str = "exact") -> fl.Dataset:
-    """Return augmented and resized clips, with each frame's boxes and classes padded."""
+    """Return augmented and resized clips, with each frame's boxes and classes padded.
+
+    Examples:
+        >>> config = fl.recipes.video.Config(
+        ...     input_path="clips/train", video_length=4, height=32, width=32, unroll_length=2
+        ... )
+        >>> fl.recipes.video.clips(config)[0]["image"].shape
+        (4, 32, 32, 3)
+
+    Args:
+        config: The files to read, and the settings.
+        decode: How JPEG frames are decoded: `"exact"`, `"fast"` or `"fast_dct"`, as for `fl.Image`.
+    """
     fields = {
         "key": fl.Location(),
         "image": fl.Steps(fl.Image(key="image/encoded", decode=decode), required=True),
@@ -36,9 +48,21 @@ def clips(config: Config, *, decode: str = "exact") -> fl.Dataset:
 def build(config: Config, *, decode: str = "exact", **loader_options: Any) -> Iterator[Any]:
     """Yield dicts of `image`, `groundtruth_boxes`, `groundtruth_classes`, `mask` and `batch`.
 
+    Examples:
+        >>> config = fl.recipes.video.Config(
+        ...     input_path="clips/train", video_length=4, height=32, width=32, unroll_length=2
+        ... )
+        >>> next(fl.recipes.video.build(config))["mask"]
+        array([ True,  True])
+
     The first four are time-major: entry `t * b + r` is step `t` of row `r`, for the `b` rows that
     the batch has. `mask` is false for frames that are padding. `batch` reads and saves the states
     `lstm_state_c`, `lstm_state_h` and `lstm_state_step`.
+
+    Args:
+        config: The files to read, and the settings.
+        decode: How JPEG frames are decoded: `"exact"`, `"fast"` or `"fast_dct"`, as for `fl.Image`.
+        **loader_options: Further arguments for `fl.Loader`, such as `seed` and `shard`.
     """
     if not isinstance(config, Config):
         raise fl.ArgumentError(

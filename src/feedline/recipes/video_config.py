@@ -12,7 +12,28 @@ _VIDEO_READER = ("external_input_reader", "google_input_reader", "tf_record_vide
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """What `video.build` reads, and the batches that it makes."""
+    """The settings of `video.build`: what it reads, and the batches that it makes.
+
+    Examples:
+        >>> fl.recipes.video.Config(
+        ...     input_path="clips/train", video_length=4, height=32, width=32, unroll_length=2
+        ... ).batch_size
+        1
+
+    Args:
+        input_path: The files to read, in any form that `fl.open` takes.
+        video_length: The number of frames that every clip must have.
+        height: The height that frames are resized to, in pixels.
+        width: The width that frames are resized to, in pixels.
+        unroll_length: The number of frames in a segment.
+        batch_size: The number of clips that are in progress at once.
+        lstm_state_depth: The channels of the LSTM's states, whose sides are a 32nd of a frame's.
+        augmentations: Transforms, such as `RandomFlip()` and `SSDRandomCrop()`.
+        shuffle: Whether each epoch has a new random order.
+        num_epochs: How many times the clips are read. By default they repeat for ever.
+        max_boxes: The number of boxes that each frame is padded to.
+        overflow: Whether more boxes in a frame are an error, `"raise"`, or are cut, `"truncate"`.
+    """
 
     input_path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
     video_length: int
@@ -38,7 +59,20 @@ class Config:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], *, training: bool = True, **changes: Any) -> Self:
-        """Return the settings for training or for evaluation. `changes` override the file's."""
+        """Return the settings that a published `pipeline.config` gives.
+
+        Examples:
+            >>> fl.recipes.video.Config.read("clips/pipeline.config", batch_size=8).video_length
+            4
+
+        Args:
+            path: The path of the file.
+            training: Whether to take its settings for training, or else those for evaluation.
+            **changes: Settings that replace the file's.
+
+        Raises:
+            ArgumentError: The file lacks a setting, or names an augmentation that is not supported.
+        """
         config, stage = fl.read_pbtxt(path), "train" if training else "eval"
         reader = _last(config, f"{stage}_input_reader")
         if (video := _last(reader, *_VIDEO_READER)) is None:

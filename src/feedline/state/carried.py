@@ -31,10 +31,20 @@ class _Marks(NamedTuple):
 
 
 class CarriedState:
-    """Hands the state after one segment of a sequence to the next, under `Segments`.
+    """Hands a model's state after one segment of a sequence to the next, under `Segments`.
 
-    Each keyword is a state's initial value, without the batch axis. NumPy, PyTorch and JAX arrays
-    stay where they are.
+    Examples:
+        >>> series = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(1, 5), [4])})
+        >>> carried = fl.CarriedState(total=0)
+        >>> for batch in fl.Loader(series, 1, batching=fl.Segments(2)):
+        ...     total = carried.read(batch)["total"] + batch["x"].sum(axis=1)
+        ...     carried.save(batch, total=total)
+        >>> total
+        array([10])
+
+    Args:
+        **initial: The value of each state at the start of a sequence, without the batch axis.
+            NumPy, PyTorch and JAX arrays stay on their devices.
     """
 
     def __init__(self, /, **initial: Any) -> None:
@@ -46,7 +56,21 @@ class CarriedState:
         self._stride = 0
 
     def read(self, batch: UserBatch) -> dict[str, Any]:
-        """Return each state as `[B, ...]`: what was saved, or the initial value at a start."""
+        """Return each state as `[B, ...]`: what was saved, or the initial value at a start.
+
+        Examples:
+            >>> series = fl.from_arrays({"x": [[1, 2, 3], [4]]})
+            >>> batch = fl.Loader(series, 2, batching=fl.Segments(2)).batch_at(0)
+            >>> fl.CarriedState(hidden=np.zeros(8)).read(batch)["hidden"].shape
+            (2, 8)
+
+        Args:
+            batch: A whole batch of a loader with `batching=Segments(...)`.
+
+        Raises:
+            ArgumentError: A row goes on with a sequence whose state was not saved after the segment
+                before.
+        """
         marks = _marks(batch)
         fresh = (marks.offsets == 0) | (marks.sequences < 0)
         if fresh.all():  # Another loader may have begun.
@@ -54,7 +78,23 @@ class CarriedState:
         return {name: self._read(name, marks, fresh, batch) for name in self._initial}
 
     def save(self, batch: UserBatch, /, **values: Any) -> None:
-        """Keep states as they are after this batch's segments, detached from any graph."""
+        """Keep states as they are after a batch's segments, detached from any graph.
+
+        Examples:
+            >>> series = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(3), [3])})
+            >>> first, second = fl.Loader(series, 1, batching=fl.Segments(2))
+            >>> carried = fl.CarriedState(total=0)
+            >>> carried.save(first, total=np.array([3]))
+            >>> carried.read(second)
+            {'total': array([3])}
+
+        Args:
+            batch: The batch that the model has just run on.
+            **values: The new value of each state, with the batch axis first. It is copied.
+
+        Raises:
+            ArgumentError: There is no state of that name, or the value has another shape.
+        """
         marks = _marks(batch)
         for name, value in values.items():
             if name not in self._initial:
@@ -71,7 +111,14 @@ class CarriedState:
             self._saved[name] = _Saved(marks, frameworks.detached_copy(value))
 
     def state_dict(self) -> dict[str, Any]:
-        """Return this rank's states. Save it with the loader's state, after the same batch."""
+        """Return this rank's states. Save them with the loader's state, after the same batch.
+
+        Examples:
+            >>> sorted(fl.CarriedState(total=0).state_dict())
+            ['states', 'stride', 'version']
+
+        The result holds the saved arrays themselves, and differs between ranks.
+        """
         states = {
             name: {k: v.tolist() for k, v in s.marks._asdict().items() if v is not None}
             | {"value": s.value}
@@ -82,7 +129,23 @@ class CarriedState:
         return {"version": VERSION, "states": pack(states), "stride": self._stride}
 
     def load_state_dict(self, *states_of_all_ranks: Mapping[str, Any]) -> None:
-        """Take the `state_dict` of every rank that there was. Each row will find its own."""
+        """Restore saved states, on any number of ranks. Each row finds its own.
+
+        Examples:
+            >>> series = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(3), [3])})
+            >>> first, second = fl.Loader(series, 1, batching=fl.Segments(2))
+            >>> before, after = fl.CarriedState(total=0), fl.CarriedState(total=0)
+            >>> before.save(first, total=np.array([3]))
+            >>> after.load_state_dict(before.state_dict())
+            >>> after.read(second)
+            {'total': array([3])}
+
+        Args:
+            *states_of_all_ranks: What `state_dict` returned on each rank of the earlier run.
+
+        Raises:
+            ArgumentError: A saved state has a name or a shape that this object does not have.
+        """
         if not states_of_all_ranks or not all(
             isinstance(state, Mapping)
             and state.get("version") in (1, 2, VERSION)

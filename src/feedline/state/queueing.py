@@ -15,15 +15,25 @@ from feedline.state.inputs import Input, admit, has_plain_names, stacked
 
 
 class SequenceBatch:
-    """One segment of each of the oldest unfinished inputs.
+    """One segment of each of the oldest unfinished inputs of `batch_sequences_with_states`.
+
+    Examples:
+        >>> inputs = [{"key": "a", "sequences": {"x": np.arange(3)}}]
+        >>> batch = next(fl.batch_sequences_with_states(inputs, {}, 2, 1))
+        >>> batch.key[0], batch.sequences["x"]
+        (b'00000_of_00002:a', array([[0, 1]]))
 
     Attributes:
         batch_size: The number of rows, `b`.
-        key, next_key: `b"00000_of_00002:<key>"`, and the next segment's or `b"STOP:<key>"`.
-        sequence, sequence_count: The segment's number, and how many its input has.
-        length, total_length: The real steps in the segment, and in its input.
-        insertion_index: The number of the input's arrival, less 2**63.
-        sequences, context: Dicts of `[b, num_unroll, ...]` and of `[b, ...]`.
+        key: The name of each row's segment, such as `b"00000_of_00002:<key>"`.
+        next_key: The name of the segment that follows, or after the last one `b"STOP:<key>"`.
+        sequence: The number of each segment in its input, counted from 0.
+        sequence_count: How many segments each input has.
+        length: The number of real steps in each segment.
+        total_length: The number of real steps in each input.
+        insertion_index: The number of each input's arrival, less 2**63.
+        sequences: A dict of arrays of `[b, num_unroll, ...]`.
+        context: A dict of arrays of `[b, ...]`.
     """
 
     def __init__(
@@ -50,13 +60,40 @@ class SequenceBatch:
         self._current = True
 
     def state(self, name: str) -> Any:
-        """Return `[b, ...]`: the initial state at a first segment, or else what was saved."""
+        """Return a state as `[b, ...]`: the initial value at a start, or else what was saved.
+
+        Examples:
+            >>> inputs = [{"key": "a", "sequences": {"x": np.arange(3)}}]
+            >>> next(fl.batch_sequences_with_states(inputs, {"h": np.ones(2)}, 2, 1)).state("h")
+            array([[1., 1.]])
+
+        Args:
+            name: One of the names in `initial_states`.
+
+        Raises:
+            ArgumentError: There is no such state.
+        """
         if name not in self._states:
             raise MissingNameError(f"There is no state {name!r}. They are {list(self._states)}.")
         return self._states[name]
 
     def save_state(self, name: str, value: Any) -> None:
-        """Keep a state for the next segments. It has the shape and dtype of `state(name)`."""
+        """Keep a state for the next segments. Save every state before you ask for the next batch.
+
+        Examples:
+            >>> inputs = [{"key": "a", "sequences": {"x": np.arange(3)}}]
+            >>> batches = fl.batch_sequences_with_states(inputs, {"h": np.ones(2)}, 2, 1)
+            >>> next(batches).save_state("h", np.full((1, 2), 5.0))
+            >>> next(batches).state("h")
+            array([[5., 5.]])
+
+        Args:
+            name: One of the names in `initial_states`.
+            value: The state after this batch, with the shape and dtype of `state(name)`.
+
+        Raises:
+            ArgumentError: The value has another shape or dtype, or a later batch has been made.
+        """
         ours, theirs = (
             str(getattr(a, "dtype", "")).removeprefix("torch.") for a in (self.state(name), value)
         )
@@ -85,15 +122,31 @@ def batch_sequences_with_states(
     allow_small_batch: bool = True,
     make_keys_unique: bool = False,
 ) -> Iterator[SequenceBatch]:
-    """Cut sequences into segments of `num_unroll` steps, and batch them with their states.
+    """Cut sequences into segments and batch them with their states, as TensorFlow 1's function did.
+
+    Examples:
+        >>> inputs = [{"key": "a", "sequences": {"x": np.arange(1, 4)}}]
+        >>> for batch in fl.batch_sequences_with_states(inputs, {"sum": np.int64(0)}, 2, 1):
+        ...     total = batch.state("sum") + batch.sequences["x"].sum(axis=1)
+        ...     batch.save_state("sum", total)
+        ...     print(batch.length, total)
+        [2] [3]
+        [1] [6]
 
     Args:
         inputs: Dicts of a `"key"`, `"sequences"` with time first, and perhaps `"context"` and
             `"length"`. They are taken only as rows come free, so they may be endless.
-        initial_states: Arrays without the batch axis. Save each after every batch.
-        pad: Whether to pad time to a multiple of `num_unroll`. If not, it must be one.
+        initial_states: The value of each state at the start of a sequence, without the batch axis.
+            Save each state after every batch.
+        num_unroll: The number of time steps in a segment.
+        batch_size: The number of sequences that are in progress at once.
+        pad: Whether to pad each input to a multiple of `num_unroll` steps. If not, it must be one.
         allow_small_batch: Whether batches shrink at the end. If not, the last segments are lost.
-        make_keys_unique: Adds the number of its arrival to each key. Keys need not be unique.
+        make_keys_unique: Whether to add the number of its arrival to each key. Keys need not be
+            unique.
+
+    Raises:
+        ArgumentError: An input is malformed, or has other names than the first.
     """
     num_unroll = whole_number("num_unroll", num_unroll, least=1)
     lanes = Lanes(whole_number("batch_size", batch_size, least=1, most=1 << 24))

@@ -68,22 +68,30 @@ class Warping(Geometric):
 
 
 class RandomAffine(Warping):
-    """Turns, shifts, scales and shears about the middle, as torchvision's does. The size stays.
+    """Rotates, shifts, scales and shears a picture about its middle, as torchvision's does.
 
-    >>> import feedline as fl
-    >>> square = fl.from_arrays({"x": np.uint8([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)})
-    >>> square.map(RandomAffine((90, 90), on="x"))[0]["x"][..., 0].tolist()
-    [[3, 1], [4, 2]]
+    Examples:
+        >>> square = fl.from_arrays({"x": np.uint8([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)})
+        >>> square.map(fl.RandomAffine((90, 90), on="x"))[0]["x"][..., 0].tolist()
+        [[3, 1], [4, 2]]
 
-    A box becomes the upright box around its moved corners, and one that falls outside is dropped.
+    The size stays the same. A box becomes the upright box around its moved corners, and one that
+    falls outside is dropped. By default nothing moves.
 
     Args:
-        degrees: Up to so many either way, or `(low, high)`. Positive is clockwise.
-        translate: The most that it shifts, as a share of the size: one number, or `(x, y)`.
-        scale: `(low, high)`.
-        shear: The degrees along x, like `degrees`. Four numbers are the ranges along x and y.
-        mode: `"nearest"`, `"bilinear"` or `"bicubic"`. Masks always take the nearest pixel.
-        fill: What comes into view: one value, or one for each channel. Masks get `mask_fill`.
+        degrees: The largest angle in either direction, or a range `(low, high)`. Positive angles
+            are clockwise.
+        translate: The largest shift, as a share of the picture's size: one number, or `(x, y)`.
+        scale: The range `(low, high)` of the factor by which the picture is enlarged.
+        shear: The angle of shear along x in degrees, given like `degrees`. Four numbers are the
+            ranges along x and along y.
+        mode: The resampling filter: `"nearest"`, `"bilinear"` or `"bicubic"`. Masks always take the
+            nearest pixel.
+        fill: The value of the pixels that are added to an image: one number, or one for each
+            channel.
+        mask_fill: The class of the pixels that are added to a mask.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(

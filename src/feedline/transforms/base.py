@@ -11,6 +11,7 @@ from feedline.arrays.batches import misfit_in
 from feedline.arrays.lazy_batch import LazyBatch
 from feedline.arrays.specs import POINTS, Spec, Specs, cast_text, check_flat, owner_of_companion
 from feedline.arrays.types import Batch, UserBatch
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError
 from feedline.transforms.draws import Draws
 from feedline.transforms.learning import learned_specs
@@ -19,24 +20,29 @@ from feedline.transforms.op import FirstRow, Op, Scope
 On: TypeAlias = str | Sequence[str] | None
 
 
-class Transform(Op):
-    """A change to the columns that `on` names, or by default to some kinds of column.
+class Transform(Op, ShownAsCall):
+    """The base class for a transform of your own. A subclass defines `changes`.
 
-    A subclass gives `changes`. Unlike a function, it knows what each column is, and the columns
-    that it does not act on are not decoded, or even parsed, for its sake.
+    Examples:
+        >>> class Negate(fl.Transform):
+        ...     def changes(self, batch, targets, draws):
+        ...         return {name: -batch[name] for name in targets}
+        >>> int(fl.from_arrays({"x": np.arange(3)}).map(Negate(on="x"))[2]["x"])
+        -2
 
-    >>> import feedline as fl
-    >>> class Negate(Transform):
-    ...     def changes(self, batch, targets, draws):
-    ...         return {name: -batch[name] for name in targets}
-    >>> int(fl.from_arrays({"x": np.arange(3)}).map(Negate(on="x"))[2]["x"])
-    -2
+    Unlike a function, a transform knows what each column is, and the columns that it does not act
+    on are not decoded, or even parsed, for its sake.
+
+    Args:
+        on: The name of the column or field to act on, or a list of them. By default they are the
+            columns of `default_kinds`.
 
     Attributes:
         scope: What it must see whole: `"row"` by default, `"batch"` if it looks across rows, or
             `"step"` if it treats each time step alone, so that only delivered steps reach it.
         random: Whether it may use its draws.
-        default_kinds: The kinds of column that it acts on when `on` is left out.
+        default_kinds: The kinds of column that it acts on when `on` is left out. By default that is
+            the image.
         needs_pictures: Whether its targets must have the axes `y`, `x` and perhaps `channel`.
         reads: The columns that `changes` gets besides its targets.
     """
@@ -54,10 +60,38 @@ class Transform(Op):
 
     @abstractmethod
     def changes(self, batch: UserBatch, targets: Specs, draws: Draws) -> UserBatch:
-        """Return the columns that are new or changed. `targets` has those to act on."""
+        """Return a dict of the columns that are new or changed. Several threads call this at once.
+
+        Examples:
+            >>> class AddNoise(fl.Transform):
+            ...     def changes(self, batch, targets, draws):
+            ...         return {f"{name}_noisy": batch[name] + draws.normal() for name in targets}
+            >>> list(fl.from_arrays({"x": np.zeros(3)}).map(AddNoise(on="x")).columns)
+            ['x', 'x_noisy']
+
+        Args:
+            batch: The columns to act on, and those in `reads`.
+            targets: The name and the `Spec` of each column to act on.
+            draws: The random numbers of the batch's rows.
+        """
 
     def spec_after(self, name: str, spec: Spec) -> Spec | None:
-        """Return what a target is afterwards. With None, the first row shows it."""
+        """Return what a target is after the transform, or None to learn that from the first row.
+
+        Examples:
+            >>> class Brighten(fl.Transform):
+            ...     def changes(self, batch, targets, draws):
+            ...         return {name: batch[name] | 128 for name in targets}
+            ...     def spec_after(self, name, spec):
+            ...         return spec
+            >>> rows = fl.from_arrays({"x": np.zeros((1, 4, 4, 3), "uint8")})
+            >>> rows.cast({"x": fl.Image()}).map(Brighten()).columns
+            {'x': image uint8 [y=4, x=4, channel=3]}
+
+        Args:
+            name: The name of the target.
+            spec: What it is before the transform.
+        """
         return None
 
     def specs(self, given: Specs, first_row: FirstRow) -> Specs:

@@ -18,7 +18,19 @@ from feedline.transforms.mixup import Mixed
 
 
 class ChannelsFirst(BuiltIn):
-    """Turns `[H, W, C]` into `[C, H, W]`. No transform of pictures may follow it."""
+    """Turns pictures of `[H, W, C]` into `[C, H, W]`, as PyTorch's models take them.
+
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 48, 64, 3), "uint8")})
+        >>> rows.map(fl.ChannelsFirst(on="x"))[0]["x"].shape
+        (3, 48, 64)
+
+    No other transform of pictures may follow it.
+
+    Args:
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
+    """
 
     needs_pictures = needs_pixels = True
 

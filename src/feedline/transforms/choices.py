@@ -11,6 +11,7 @@ from feedline.arrays.deferred import resolved
 from feedline.arrays.ragged import take
 from feedline.arrays.specs import Spec, Specs, UnknownSpecs, check_flat, common_spec
 from feedline.arrays.types import Batch, Column
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError, renumbering
 from feedline.core.types import Ints
 from feedline.media.images.branches import with_same_stages
@@ -22,20 +23,22 @@ from feedline.transforms.op import FirstRow
 from feedline.transforms.options import number
 
 
-class OneOf(Combination):
-    """Gives each row one of several transforms. A list counts as one, and runs in turn.
+class OneOf(Combination, ShownAsCall):
+    """Applies one of several transforms to each row, chosen at random.
 
-    >>> import feedline as fl
-    >>> ones = fl.from_arrays({"x": np.ones(50)})
-    >>> scales = [fl.Normalize(0, 1, scale=scale, on="x") for scale in (2, 3)]
-    >>> sorted({int(row["x"]) for row in ones.map(OneOf(*scales))})
-    [2, 3]
+    Examples:
+        >>> ones = fl.from_arrays({"x": np.ones(50)})
+        >>> scales = [fl.Normalize(0, 1, scale=scale, on="x") for scale in (2, 3)]
+        >>> sorted({int(row["x"]) for row in ones.map(fl.OneOf(*scales))})
+        [2, 3]
 
     If any of them needs a whole batch, as `Mixup` and functions do, one choice serves the batch.
-    All must give the same columns, which may differ only in the size of their pictures.
 
     Args:
-        weights: How often each is chosen, in proportion. By default all are as likely.
+        *transforms: The transforms or functions to choose among. A list counts as one choice, and
+            runs in turn. All must give the same columns, which may differ only in the size of their
+            pictures.
+        weights: How often each is chosen, in proportion. By default all are equally likely.
     """
 
     _learnt: tuple[list[Specs], Specs, list[str]]  # Of each part, of the result, and what is taken.
@@ -115,16 +118,20 @@ class OneOf(Combination):
 
 
 class RandomApply(OneOf):
-    """Applies some transforms in turn with the chance `p`, and otherwise none of them.
+    """Applies either all of some transforms to a row, or none of them.
 
-    >>> import feedline as fl
-    >>> ones = fl.from_arrays({"x": np.ones(50, "float32")})
-    >>> double = fl.Normalize(0, 1, scale=2, on="x")
-    >>> sorted({int(row["x"]) for row in ones.map(RandomApply(0.5, double, double))})
-    [1, 4]
+    Examples:
+        >>> ones = fl.from_arrays({"x": np.ones(50, "float32")})
+        >>> double = fl.Normalize(0, 1, scale=2, on="x")
+        >>> sorted({int(row["x"]) for row in ones.map(fl.RandomApply(0.5, double, double))})
+        [1, 4]
 
     Each row draws for itself, unless a transform needs a whole batch, as `Mixup` and functions do.
-    They must leave the columns as they are, but for their values and the size of pictures.
+
+    Args:
+        p: The probability that they are applied.
+        *transforms: The transforms or functions, which run in turn. They must leave the columns as
+            they are, but for their values and the size of pictures.
     """
 
     def __init__(self, p: float, *transforms: Part) -> None:

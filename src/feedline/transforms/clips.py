@@ -19,6 +19,7 @@ from feedline.arrays.specs import (
     owner_of_companion,
 )
 from feedline.arrays.types import Batch
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError
 from feedline.core.options import one_of, whole_number
 from feedline.core.types import Ints
@@ -36,18 +37,20 @@ Survey: TypeAlias = Callable[[str, list[str]], Iterable[Lengths]]
 _MOST_STEPS = 1 << 30
 
 
-class RandomClip(Op):
-    """Keeps `length` steps of each sequence, `stride` apart, from a random start.
+class RandomClip(Op, ShownAsCall):
+    """Keeps a fixed number of time steps of each sequence, from a random start.
+
+    Examples:
+        >>> walks = fl.from_arrays({"t": fl.RaggedArray.from_lengths(np.arange(5), [5])})
+        >>> walks.map(fl.RandomClip(3, stride=2))[0]
+        {'t': array([0, 2, 4])}
 
     Only those steps are read and decoded, and they come as dense arrays.
 
-    >>> import feedline as fl
-    >>> walks = fl.from_arrays({"t": fl.RaggedArray.from_lengths(np.arange(5), [5])})
-    >>> walks.map(RandomClip(3, stride=2))[0]
-    {'t': array([0, 2, 4])}
-
     Args:
-        short: What follows the end of a sequence that is too short: `"repeat"` starts it again,
+        length: The number of time steps in the clip.
+        stride: The distance between those steps. With 1 they are consecutive.
+        short: What follows the end of a sequence that is too short. `"repeat"` starts it again,
             `"edge"` repeats its last step, `"pad"` gives zeros and adds `_mask/<name>`, and
             `"raise"` is an error.
         on: The columns to cut, by default all that run over time. Steps are counted in the first,

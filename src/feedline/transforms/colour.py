@@ -24,7 +24,17 @@ _MOST_SIGMA = 256
 
 
 class ToRGB(BuiltIn):
-    """Gives three channels: grey is copied, and alpha is dropped."""
+    """Gives pictures three channels. Grey is copied into each, and alpha is dropped.
+
+    Examples:
+        >>> grey = fl.from_arrays({"x": np.uint8([[[[7]]]])})
+        >>> grey.map(fl.ToRGB(on="x"))[0]["x"].tolist()
+        [[[7, 7, 7]]]
+
+    Args:
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
+    """
 
     needs_pictures = True
 
@@ -74,23 +84,29 @@ class Retouch(BuiltIn):
 
 
 class ColorJitter(Retouch):
-    """Changes brightness, contrast, saturation and hue by random amounts, in that order.
+    """Changes brightness, contrast, saturation and hue by random amounts.
 
-    >>> import feedline as fl
-    >>> grey = fl.from_arrays({"x": np.full((1, 2, 2, 3), 100, np.uint8)})
-    >>> int(grey.map(ColorJitter((1.5, 1.5), offset=(8, 8), on="x"))[0]["x"].max())
-    158
+    Examples:
+        >>> grey = fl.from_arrays({"x": np.full((1, 2, 2, 3), 100, np.uint8)})
+        >>> int(grey.map(fl.ColorJitter((1.5, 1.5), offset=(8, 8), on="x"))[0]["x"].max())
+        158
 
-    The first three are factors, within that distance of 1 or within `(low, high)`. Hue turns by up
-    to that share of a full circle, at most 0.5. Integers are clipped to their range after each
-    step, and floats are never clipped. Alpha is kept.
+    Integers are clipped to their range after each step, and floats are never clipped. Alpha is
+    kept. An amount of 0, which is the default, leaves that property as it is.
 
     Args:
-        offset: Up to so much, or `(low, high)`, is added after the brightness, in the picture's
-            own units. This is TensorFlow's `random_brightness`.
-        like: With `"torchvision"` each row has an order of its own, and integers are rounded after
-            each step as Pillow rounds them.
-        p: The chance that a row is changed.
+        brightness: How far the factor of brightness may lie from 1, or its range `(low, high)`.
+        contrast: How far the factor of contrast may lie from 1, or its range.
+        saturation: How far the factor of saturation may lie from 1, or its range.
+        hue: The largest turn of the hue as a share of a full circle, at most 0.5, or its range.
+        offset: The largest amount that is added or taken away after the brightness, in the
+            picture's own units, or its range. This is TensorFlow's `random_brightness`.
+        like: With `"torchvision"`, each row has the steps in a random order, and integers are
+            rounded after each as Pillow rounds them. By default the order is brightness, contrast,
+            saturation and hue.
+        p: The probability that a row is changed.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
     """
 
     def __init__(
@@ -128,15 +144,19 @@ class ColorJitter(Retouch):
 
 
 class Grayscale(Retouch):
-    """Sets red, green and blue to their luma, with the chance `p`. Alpha is kept.
+    """Makes pictures grey, by setting red, green and blue to their luma. Alpha is kept.
 
-    >>> import feedline as fl
-    >>> red = fl.from_arrays({"x": np.uint8([[[[255, 0, 0]]]])})
-    >>> red.map(Grayscale(on="x"))[0]["x"].tolist()
-    [[[76, 76, 76]]]
+    Examples:
+        >>> red = fl.from_arrays({"x": np.uint8([[[[255, 0, 0]]]])})
+        >>> red.map(fl.Grayscale(on="x"))[0]["x"].tolist()
+        [[[76, 76, 76]]]
 
     Args:
-        channels: With 1 or 3, the result has so many. One channel needs `p=1`.
+        p: The probability that a row is changed.
+        channels: The number of channels in the result, 1 or 3. One channel needs `p=1`. By default
+            the number stays as it is.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
     """
 
     def __init__(self, p: float = 1, *, channels: int | None = None, on: On = None) -> None:
@@ -161,12 +181,18 @@ class Grayscale(Retouch):
 
 
 class Solarize(Retouch):
-    """Inverts the values of uint8 pictures that reach `threshold`, with the chance `p`.
+    """Inverts the bright values of uint8 pictures.
 
-    >>> import feedline as fl
-    >>> pixel = fl.from_arrays({"x": np.uint8([[[[127, 128, 255]]]])})
-    >>> pixel.map(Solarize(on="x"))[0]["x"].tolist()
-    [[[127, 127, 0]]]
+    Examples:
+        >>> pixel = fl.from_arrays({"x": np.uint8([[[[127, 128, 255]]]])})
+        >>> pixel.map(fl.Solarize(on="x"))[0]["x"].tolist()
+        [[[127, 127, 0]]]
+
+    Args:
+        threshold: The least value that is inverted, as a level from 0 to 256.
+        p: The probability that a row is changed.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
     """
 
     def __init__(self, threshold: float = 128, *, p: float = 1, on: On = None) -> None:
@@ -186,16 +212,21 @@ class Solarize(Retouch):
 
 
 class GaussianBlur(Retouch):
-    """Blurs by `sigma` pixels, or by a random sigma within `(low, high)`, with the chance `p`.
+    """Blurs pictures with a Gaussian filter.
 
-    >>> import feedline as fl
-    >>> line = fl.from_arrays({"x": np.uint8([0, 0, 240, 0, 0]).reshape(1, 1, 5, 1)})
-    >>> line.map(GaussianBlur(0.8, on="x"))[0]["x"].ravel().tolist()
-    [7, 49, 130, 49, 7]
+    Examples:
+        >>> line = fl.from_arrays({"x": np.uint8([0, 0, 240, 0, 0]).reshape(1, 1, 5, 1)})
+        >>> line.map(fl.GaussianBlur(0.8, on="x"))[0]["x"].ravel().tolist()
+        [7, 49, 130, 49, 7]
 
     Args:
-        size: Left out, the filter is Pillow's, as in DINO. With an odd number it is torchvision's
-            of that `kernel_size`, which mirrors the edges.
+        sigma: The filter's standard deviation in pixels, or a range `(low, high)` from which each
+            row draws its own.
+        size: An odd number of pixels gives torchvision's filter of that `kernel_size`, which
+            mirrors the edges. By default the filter is Pillow's, as in DINO.
+        p: The probability that a row is changed.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
     """
 
     def __init__(

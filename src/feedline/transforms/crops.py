@@ -18,11 +18,21 @@ _WIDEST_BORDER = 4096
 
 
 class CenterCrop(Geometric):
-    """Keeps `(height, width)` in the middle. A smaller picture is an error.
+    """Keeps the middle of each picture. A picture that is too small is an error.
+
+    Examples:
+        >>> row = fl.from_arrays({"x": np.uint8([1, 2, 3, 4]).reshape(1, 1, 4, 1)})
+        >>> row.map(fl.CenterCrop((1, 2), on="x"))[0]["x"].ravel().tolist()
+        [2, 3]
 
     Args:
+        size: The `(height, width)` of the result, in pixels. One number gives a square.
         rounding: Whether a corner between two pixels is rounded `"down"`, as in TensorFlow, or to
             the `"nearest"` even one, as in torchvision and timm.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     by_own_size, random = True, False
@@ -40,9 +50,23 @@ class CenterCrop(Geometric):
 
 
 class RandomCrop(Framing):
-    """Keeps `(height, width)` at a random place. A smaller picture is an error.
+    """Keeps a window of each picture at a random place. A picture that is too small is an error.
 
-    `padding` first adds so many pixels of `fill`, or in masks `mask_fill`, on every side.
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 32, 32, 3), "uint8")})
+        >>> rows.map(fl.RandomCrop(32, padding=4, on="x"))[0]["x"].shape
+        (32, 32, 3)
+
+    Args:
+        size: The `(height, width)` of the result, in pixels. One number gives a square.
+        padding: The number of pixels that are first added on every side.
+        fill: The value of the pixels that are added to an image: one number, or one for each
+            channel.
+        mask_fill: The class of the pixels that are added to a mask.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(

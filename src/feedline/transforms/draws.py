@@ -17,11 +17,19 @@ Shape = int | tuple[int, ...]
 
 
 class Draws:
-    """The `rng` of a mapped function. Each call returns `[B, *shape]`, with new draws.
+    """Random numbers that belong to rows. A mapped function gets them as its parameter `rng`.
 
-    A row's numbers depend only on the seed, the epoch, the row, the function's place among the
-    transforms and the order of the calls. A bound that differs by row needs all the result's axes,
-    as `[B, 1]` does for `shape=(4,)`.
+    Examples:
+        >>> def add_noise(batch, rng):
+        ...     return {"x": batch["x"] + rng.normal(0, 0.1, shape=4)}
+        >>> noisy = fl.from_arrays({"x": np.zeros((6, 4))}).map(add_noise)
+        >>> small, large = fl.Loader(noisy, 2).batch_at(0), fl.Loader(noisy, 6).batch_at(0)
+        >>> np.array_equal(small["x"], large["x"][:2])
+        True
+
+    Each call returns new draws, as `[B, *shape]`. A row's numbers depend only on the seed, the
+    epoch, the row, the function's place among the transforms and the order of the calls. A bound
+    that differs by row needs all the result's axes, as `[B, 1]` does for `shape=(4,)`.
     """
 
     def __init__(self, keys: Ints, salt: int) -> None:
@@ -41,26 +49,73 @@ class Draws:
         return part
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, shape: Shape = ()) -> Array:
-        """Return floats from `low` up to, but not including, `high`."""
+        """Return float64 values that are evenly distributed, as `[B, *shape]`.
+
+        Examples:
+            >>> rows = fl.from_arrays({"n": [0]}).map(lambda batch, rng: {"x": rng.uniform(2, 3)})
+            >>> bool(2 <= rows[0]["x"] < 3)
+            True
+
+        Args:
+            low: The least possible value.
+            high: The bound that all values are below.
+            shape: The shape of each row's draws. By default a row gets one number.
+        """
         unit = (self._words(shape, low, high) >> 11) * 2.0**-53
         return np.asarray(np.add(low, np.subtract(high, low) * unit))
 
     def integers(self, low: ArrayLike, high: ArrayLike, shape: Shape = ()) -> Ints:
-        """Return integers from `low` up to, but not including, `high`."""
+        """Return int64 values that are evenly distributed, as `[B, *shape]`.
+
+        Examples:
+            >>> rows = fl.from_arrays({"n": [0]}).map(lambda batch, rng: {"x": rng.integers(1, 7)})
+            >>> rows[0]["x"] in range(1, 7)
+            True
+
+        Args:
+            low: The least possible value.
+            high: The bound that all values are below.
+            shape: The shape of each row's draws. By default a row gets one number.
+
+        Raises:
+            ArgumentError: `low` is not below `high`.
+        """
         words, span = self._words(shape, low, high), np.subtract(high, low, dtype=np.int64)
         if np.any(span < 1):
             raise ArgumentError(f"rng.integers needs low below high, not {low!r} and {high!r}.")
         return np.asarray(np.add(low, (words % span.astype(np.uint64)).astype(np.int64)))
 
     def normal(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0, shape: Shape = ()) -> Array:
-        """Return floats from a normal distribution."""
+        """Return float64 values from a normal distribution, as `[B, *shape]`.
+
+        Examples:
+            >>> rows = fl.from_arrays({"n": [0]}).map(lambda batch, rng: {"x": rng.normal(shape=3)})
+            >>> rows[0]["x"].shape
+            (3,)
+
+        Args:
+            mean: The mean of the distribution.
+            std: Its standard deviation.
+            shape: The shape of each row's draws. By default a row gets one number.
+        """
         first = (self._words(shape, mean, std) >> 11).astype(float) * 2.0**-53
         radius = np.sqrt(-2 * np.log1p(-first))
         unit = radius * np.cos(self.uniform(0, 2 * math.pi, shape))
         return np.asarray(np.add(mean, np.multiply(std, unit)))
 
     def beta(self, a: float, b: float, shape: Shape = ()) -> Array:
-        """Return floats from a beta distribution, as mixup weighs its pairs."""
+        """Return float64 values from a beta distribution, as `[B, *shape]`.
+
+        Examples:
+            >>> rows = fl.from_arrays({"n": [0]}).map(lambda batch, rng: {"w": rng.beta(0.8, 0.8)})
+            >>> bool(0 <= rows[0]["w"] <= 1)
+            True
+
+        Args:
+            a: The first parameter, a single positive number. The mean is `a / (a + b)`.
+            b: The second parameter, also a single positive number.
+            shape: The shape of each row's draws. By default a row gets one number.
+        """
         a, b = number("a", a, 1e-6, 1e6), number("b", b, 1e-6, 1e6)
         words = self._words(shape)
         values = np.empty(words.shape)

@@ -21,21 +21,24 @@ _TRIES = 10
 
 
 class RandomErasing(Retouch):
-    """Fills a random rectangle with the chance `p`, as torchvision's and timm's do.
+    """Fills a random rectangle of a picture, as torchvision's and timm's do.
 
-    >>> import feedline as fl
-    >>> ones = fl.from_arrays({"x": np.ones((1, 8, 8, 1), np.float32)})
-    >>> quarter = RandomErasing(1, area=(0.25, 0.25), ratio=(1, 1), on="x")
-    >>> int(ones.map(quarter)[0]["x"].sum())
-    48
+    Examples:
+        >>> ones = fl.from_arrays({"x": np.ones((1, 8, 8, 1), np.float32)})
+        >>> quarter = fl.RandomErasing(1, area=(0.25, 0.25), ratio=(1, 1), on="x")
+        >>> int(ones.map(quarter)[0]["x"].sum())
+        48
 
     If ten tries give no rectangle that is smaller than the picture, nothing is erased.
 
     Args:
+        p: The probability that a row is changed.
         area: The range of the rectangle's share of the picture.
         ratio: The range of its height over its width.
-        fill: One value, one for each channel, or for normalised pictures `"noise"`, which draws
-            each value from a standard normal distribution.
+        fill: One value, or one for each channel. For normalised pictures, `"noise"` draws each
+            value from a standard normal distribution.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
     """
 
     def __init__(

@@ -14,7 +14,21 @@ from feedline.transforms.scene import Scene
 
 
 class RandomFlip(Geometric):
-    """Mirrors with the chance `p`: from left to right, or with `axis="y"` from top to bottom."""
+    """Mirrors pictures at random, together with their masks, boxes and keypoints.
+
+    Examples:
+        >>> pair = fl.from_arrays({"x": np.uint8([[[[1], [2]]]])})
+        >>> pair.map(fl.RandomFlip(p=1, on="x"))[0]["x"].ravel().tolist()
+        [2, 1]
+
+    Args:
+        p: The probability that a row is mirrored.
+        axis: `"x"` swaps left and right, and `"y"` swaps top and bottom.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
+    """
 
     drops_boxes = False
 
@@ -35,14 +49,18 @@ class RandomFlip(Geometric):
 
 
 class RandomRot90(Geometric):
-    """Turns by none, one, two or three right angles, with equal chances. No pixel changes.
+    """Rotates pictures by none, one, two or three right angles, which are equally likely.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 8, 3), np.uint8)})
-    >>> rows.map(RandomRot90(on="x"))[0]["x"].shape
-    (8, 8, 3)
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 8, 3), np.uint8)})
+        >>> rows.map(fl.RandomRot90(on="x"))[0]["x"].shape
+        (8, 8, 3)
 
-    Pictures that are not square then vary in size.
+    Nothing is resampled. Pictures that are not square vary in size afterwards.
+
+    Args:
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     drops_boxes = keeps_axes = False

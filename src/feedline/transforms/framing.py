@@ -37,18 +37,25 @@ class Framing(Geometric):
 
 
 class PadTo(Framing):
-    """Adds a border up to `(height, width)`. A larger picture is an error.
+    """Adds a border to bring pictures up to one size. A picture that is too large is an error.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.ones((1, 1, 2, 1), np.uint8)})
-    >>> rows.map(PadTo((2, 3), fill=7, on="x"))[0]["x"][..., 0].tolist()
-    [[1, 1, 7], [7, 7, 7]]
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.ones((1, 1, 2, 1), np.uint8)})
+        >>> rows.map(fl.PadTo((2, 3), fill=7, on="x"))[0]["x"][..., 0].tolist()
+        [[1, 1, 7], [7, 7, 7]]
 
     Boxes and keypoints are normalised to the new frame.
 
     Args:
-        align: Where the picture lies: `"top_left"`, or `"center"` from a corner rounded down.
-        fill: One value, or one for each channel. Masks get `mask_fill`.
+        size: The `(height, width)` of the result, in pixels. One number gives a square.
+        align: Where the picture lies: `"top_left"`, or `"center"` with its corner rounded down.
+        fill: The value of the pixels that are added to an image: one number, or one for each
+            channel.
+        mask_fill: The class of the pixels that are added to a mask.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     by_own_size = keeps_objects_whole = True
@@ -86,17 +93,28 @@ class PadTo(Framing):
 
 
 class Letterbox(PadTo):
-    """Resizes to fit into `(height, width)` in proportion, and then pads as `PadTo` does.
+    """Resizes pictures in proportion to fit into one size, and pads the rest as `PadTo` does.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.ones((1, 2, 6, 1), np.uint8)})
-    >>> rows.map(Letterbox(3, on="x"))[0]["x"][..., 0].tolist()
-    [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.ones((1, 2, 6, 1), np.uint8)})
+        >>> rows.map(fl.Letterbox(3, on="x"))[0]["x"][..., 0].tolist()
+        [[0, 0, 0], [1, 1, 1], [0, 0, 0]]
 
     Args:
-        rounding: Whether the size and the corner are rounded to the `"nearest"`, as in Pillow's
-            `ImageOps.pad`, or `"down"`, as in `tf.image.resize_with_pad`.
-        mode, dtype: As for `Resize`.
+        size: The `(height, width)` of the result, in pixels. One number gives a square.
+        align: Where the picture lies: `"center"` or `"top_left"`.
+        rounding: Whether the size and the corner are rounded to the `"nearest"` pixel, as in
+            Pillow's `ImageOps.pad`, or `"down"`, as in `tf.image.resize_with_pad`.
+        mode: The resampling filter, which is any that `Resize` takes. The default is Pillow's
+            bilinear filter.
+        dtype: The type of the resized images. By default they keep their type, as masks always do.
+        fill: The value of the pixels that are added to an image: one number, or one for each
+            channel.
+        mask_fill: The class of the pixels that are added to a mask.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(

@@ -23,15 +23,20 @@ Size = int | tuple[int, int]
 
 
 class Geometric(BuiltIn):
-    """A transform whose one draw for a row moves its pictures, masks, boxes and keypoints.
+    """The base class for a transform that moves pictures, masks, boxes and keypoints together.
 
-    A subclass gives `move`. Pictures stay encoded, so a crop decodes only what it keeps.
+    Examples:
+        >>> class TopHalf(fl.Geometric):
+        ...     def move(self, scene, draws):
+        ...         scene.crop(np.column_stack([0 * scene.sizes, scene.sizes // (2, 1)]))
+        >>> fl.from_arrays({"x": np.zeros((1, 8, 8, 3))}).map(TopHalf(on="x"))[0]["x"].shape
+        (4, 8, 3)
 
-    >>> class TopHalf(Geometric):
-    ...     def move(self, scene, draws):
-    ...         scene.crop(np.column_stack([0 * scene.sizes, scene.sizes // (2, 1)]))
+    A subclass defines `move`. Pictures stay encoded, so a crop decodes only what it keeps.
 
     Args:
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
         record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which later
             transforms keep true. For a normalised `y, x`, `point * scale + offset` is where it lay
             in the image that this transform was given, and `size` is that image's.
@@ -59,7 +64,20 @@ class Geometric(BuiltIn):
 
     @abstractmethod
     def move(self, scene: Scene, draws: Draws) -> None:
-        """Change the scene."""
+        """Change the scene in place, by calling its methods.
+
+        Examples:
+            >>> class Mirror(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.flip(np.ones(len(draws), bool))
+            >>> pair = fl.from_arrays({"x": np.uint8([[[[1], [2]]]])})
+            >>> pair.map(Mirror(on="x"))[0]["x"].ravel().tolist()
+            [2, 1]
+
+        Args:
+            scene: The pictures, masks, boxes and keypoints of some rows.
+            draws: The random numbers of those rows.
+        """
 
     def spec_after(self, name: str, spec: Spec) -> Spec:
         height, width = self.size or (None, None)

@@ -136,17 +136,23 @@ class Mixing(BuiltIn):
 
 
 class Mixup(Mixing):
-    """Blends each row and its `labels` with another's, by a weight from Beta(`alpha`, `alpha`).
+    """Blends each row and its labels with another row of the batch.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.float32([0, 8]), "label": np.arange(2)})
-    >>> rows = rows.map(fl.OneHot(2, on="label"), Mixup(0.8, labels="label", on="x"))
-    >>> (batch,) = fl.Loader(rows, 2)
-    >>> bool(np.allclose(batch["x"], 8 * batch["label"][:, 1]))
-    True
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.float32([0, 8]), "label": np.arange(2)})
+        >>> rows = rows.map(fl.OneHot(2, on="label"), fl.Mixup(0.8, labels="label", on="x"))
+        >>> (batch,) = fl.Loader(rows, 2)
+        >>> bool(np.allclose(batch["x"], 8 * batch["label"][:, 1]))
+        True
 
-    The other row is half a batch away, and one weight serves a batch. Labels must be floats, as
-    `OneHot` gives. `on` takes pictures, whose integers are rounded, or any floats.
+    The other row is half a batch away, and one weight serves the whole batch.
+
+    Args:
+        alpha: The weight is drawn from Beta(`alpha`, `alpha`), so small values mix little.
+        labels: The column or columns that are blended by the same weight. They must be floats, as
+            `OneHot` gives.
+        on: The columns to blend, which are pictures or any floats. Integer pixels are rounded. By
+            default it is the dataset's one image.
     """
 
     def drawn(self, draws: Draws, size: Array) -> tuple[float, None]:
@@ -154,17 +160,24 @@ class Mixup(Mixing):
 
 
 class CutMix(Mixing):
-    """Pastes a box from another row into each picture, and blends `labels` by the box's area.
+    """Pastes a box from another row into each picture, and blends the labels by the box's area.
 
-    >>> import feedline as fl
-    >>> label = np.float32([0, 1])
-    >>> rows = fl.from_arrays({"x": np.ones((2, 8, 8, 1)) * label[:, None, None, None], "y": label})
-    >>> (batch,) = fl.Loader(rows.map(CutMix(labels="y", on="x")), 2)
-    >>> bool(np.allclose(batch["x"].mean((1, 2, 3)), batch["y"]))
-    True
+    Examples:
+        >>> y = np.float32([0, 1])
+        >>> rows = fl.from_arrays({"x": np.ones((2, 8, 8, 1)) * y[:, None, None, None], "y": y})
+        >>> (batch,) = fl.Loader(rows.map(fl.CutMix(labels="y", on="x")), 2)
+        >>> bool(np.allclose(batch["x"].mean((1, 2, 3)), batch["y"]))
+        True
 
-    Before it is clipped, the box has a share of the picture from Beta(`alpha`, `alpha`). Rows are
-    paired as in `Mixup`, and one box serves a batch. A mask among the labels gets the same box.
+    The other row is half a batch away, and one box serves the whole batch.
+
+    Args:
+        alpha: The box's share of the picture is drawn from Beta(`alpha`, `alpha`), before the box
+            is clipped to the edges.
+        labels: The column or columns to blend. They must be floats, as `OneHot` gives, except that
+            a mask gets the same box pasted into it.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
     """
 
     pastes = True

@@ -18,6 +18,7 @@ from feedline.arrays.specs import (
     owner_of_companion,
 )
 from feedline.arrays.types import Batch, Column
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError, MissingNameError
 from feedline.media.images.pictures import Pictures
 from feedline.transforms.draws import Draws
@@ -116,18 +117,18 @@ class Rename(Op):
         return repr(self._sources)
 
 
-class RandomChoice(Op):
-    """Gives each row one of several columns, as `to`. The others are never read or decoded.
+class RandomChoice(Op, ShownAsCall):
+    """Gives each row one of several columns, chosen at random. The others are never decoded.
 
-    >>> import feedline as fl
-    >>> cameras = fl.from_arrays({"left": np.zeros(8), "right": np.ones(8)})
-    >>> list(cameras.map(RandomChoice(["left", "right"], to="camera")).columns)
-    ['camera']
+    Examples:
+        >>> cameras = fl.from_arrays({"left": np.zeros(8), "right": np.ones(8)})
+        >>> list(cameras.map(fl.RandomChoice(["left", "right"], to="camera")).columns)
+        ['camera']
 
     Args:
-        names: Columns of one kind, dtype and shape. Pictures may differ in size. They are removed,
-            and their `_mask/` and `_present/` columns become those of `to`.
-        to: The name of the result.
+        names: Columns of one kind, dtype and shape, although pictures may differ in size. They are
+            removed, and their `_mask/` and `_present/` columns become those of `to`.
+        to: The name of the resulting column.
     """
 
     scope = "step"

@@ -24,7 +24,22 @@ _BLOCK = 1024
 
 
 class Normalize(BuiltIn):
-    """Gives float32 `(x * scale - mean) / std`. `mean` and `std` may vary along the last axes."""
+    """Turns values into float32 `(x * scale - mean) / std`.
+
+    Examples:
+        >>> pixel = fl.from_arrays({"x": np.uint8([[[[0, 255]]]])})
+        >>> pixel.map(fl.Normalize(0.5, 0.5, scale=1 / 255, on="x"))[0]["x"].tolist()
+        [[[-1.0, 1.0]]]
+
+    Args:
+        mean: What is subtracted after scaling: one number, or an array that varies along the last
+            axes, such as one for each channel.
+        std: What the difference is divided by, given like `mean`. None of it may be 0.
+        scale: What the values are first multiplied by. Use `1 / 255` for uint8 pictures if `mean`
+            and `std` are of values from 0 to 1, and 1 if they are in the stored units.
+        on: The name of the column to change, or a list of them. By default it is the dataset's one
+            image.
+    """
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, *, scale: float, on: On = None) -> None:
         super().__init__(on)

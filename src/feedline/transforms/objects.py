@@ -24,18 +24,18 @@ from feedline.transforms.options import picture_size
 
 
 class FilterObjects(BuiltIn):
-    """Keeps the objects for which `predicate` is true, in every column of their field.
+    """Keeps only the objects that pass a test, in every column of their field.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"box": np.float32([[[0, 0, 1, 1], [0, 0, 0.1, 0.1]]])})
-    >>> tall = FilterObjects(lambda objects: objects["box"][:, 2] - objects["box"][:, 0] > 0.5)
-    >>> rows.cast({"box": fl.Boxes()}).map(tall)[0]["box"].tolist()
-    [[0.0, 0.0, 1.0, 1.0]]
+    Examples:
+        >>> rows = fl.from_arrays({"box": np.float32([[[0, 0, 1, 1], [0, 0, 0.1, 0.1]]])})
+        >>> tall = fl.FilterObjects(lambda found: found["box"][:, 2] - found["box"][:, 0] > 0.5)
+        >>> rows.cast({"box": fl.Boxes()}).map(tall)[0]["box"].tolist()
+        [[0.0, 0.0, 1.0, 1.0]]
 
     Args:
-        predicate: Gets the field's columns, with the objects of many rows end to end, and returns
+        predicate: Takes the field's columns, with the objects of many rows end to end, and returns
             a boolean for each object. Masks are decoded for it only if it takes them.
-        on: The field, if there are several with objects.
+        on: The field of objects, which must be named if there are several.
     """
 
     whole_fields = True
@@ -89,16 +89,21 @@ class FilterObjects(BuiltIn):
 
 
 class CropMasks(BuiltIn):
-    """Cuts each object's mask to its box, and resizes that to `size`, as Mask R-CNN's targets are.
+    """Cuts each object's mask to its box and resizes it, which gives Mask R-CNN's targets.
 
-    >>> import feedline as fl
-    >>> masks = np.arange(16, dtype=np.uint8).reshape(1, 1, 4, 4)
-    >>> rows = fl.from_arrays({"box": np.float32([[[0.5, 0, 1, 0.5]]]), "mask": masks})
-    >>> rows.cast({"box": fl.Boxes(mask=fl.Mask())}).map(CropMasks(2))[0]["mask"].tolist()
-    [[[8, 9], [12, 13]]]
+    Examples:
+        >>> masks = np.arange(16, dtype=np.uint8).reshape(1, 1, 4, 4)
+        >>> rows = fl.from_arrays({"box": np.float32([[[0.5, 0, 1, 0.5]]]), "mask": masks})
+        >>> objects = rows.cast({"box": fl.Boxes(mask=fl.Mask())})
+        >>> objects.map(fl.CropMasks(2))[0]["mask"].tolist()
+        [[[8, 9], [12, 13]]]
 
     Each value is the mask's at the middle of a cell of the box, or 0 outside the picture. The axes
-    are then `box_y` and `box_x`. Later transforms may resize or pad the picture, and no more.
+    are then `box_y` and `box_x`. Later transforms may only resize or pad the picture.
+
+    Args:
+        size: The `(height, width)` of each resulting mask. One number gives a square.
+        on: The field of objects. By default it is found among the dataset's fields.
     """
 
     whole_fields = True

@@ -24,10 +24,19 @@ _BLOCK = 1024
 
 
 class OneHot(BuiltIn):
-    """Turns classes into float32 vectors of `depth`, on a new last axis or a mask's channel axis.
+    """Turns class numbers into float32 vectors, on a new last axis or on a mask's channel axis.
 
-    A class outside `depth` is an error, or with `strict=False` all zeros. `smoothing` spreads
-    that share of each vector's one evenly over all the classes.
+    Examples:
+        >>> fl.from_arrays({"label": [2]}).map(fl.OneHot(4, on="label"))[0]
+        {'label': array([0., 0., 1., 0.], dtype=float32)}
+
+    Args:
+        depth: The number of classes, which is the length of each vector.
+        strict: Whether a class outside 0 to `depth - 1` is an error. Otherwise it gives a vector of
+            zeros.
+        smoothing: The share of each vector's one that is spread evenly over all the classes.
+        on: The name of the column to change, or a list of them. By default they are the dataset's
+            masks, so a column of labels must be named.
     """
 
     default_kinds = ("mask",)

@@ -24,13 +24,20 @@ _FOLLOWERS = ("_present/", *RECORDS)  # They are padded with zeros, and get no m
 
 
 class Pad(BuiltIn):
-    """Pads the innermost ragged axis, or with `axis="time"` the steps, and adds `_mask/<name>`.
+    """Pads ragged columns to one length, and adds `_mask/<name>`, which is true for real items.
 
-    With no `on`, it pads all boxes, or all `Steps` fields in time.
+    Examples:
+        >>> fl.from_arrays({"ids": [[5, 6], [7]]}).map(fl.Pad(3, on="ids"))[1]
+        {'ids': array([7, 0, 0]), '_mask/ids': array([ True, False, False])}
 
     Args:
-        length: None is the longest in each batch.
+        length: The length to pad to. None stands for the longest row of each batch.
+        axis: `"time"` pads the time steps. By default the objects are padded, or in other columns
+            the innermost ragged axis.
+        fill: The value of the added items.
         overflow: Whether a longer row is an error, `"raise"`, or is cut, `"truncate"`.
+        on: The name of the column or field to pad, or a list of them. By default they are all
+            fields of boxes and keypoints, or with `axis="time"` all that run over time.
     """
 
     whole_fields = True

@@ -81,25 +81,32 @@ class Policy(Warping):
 
 
 class RandAugment(Policy):
-    """Applies `ops` random operations of colour or geometry to uint8 pictures, at one `magnitude`.
+    """Applies some random changes of colour or geometry to uint8 pictures, all of one strength.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.zeros((1, 32, 32, 3), np.uint8)})
-    >>> deit = RandAugment(2, 9, like="timm", std=0.5, increasing=True, on="x")
-    >>> rows.map(deit)[0]["x"].shape
-    (32, 32, 3)
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 32, 32, 3), np.uint8)})
+        >>> deit = fl.RandAugment(2, 9, like="timm", std=0.5, increasing=True, on="x")
+        >>> rows.map(deit)[0]["x"].shape
+        (32, 32, 3)
 
     An operation that moves the picture moves its masks, boxes and keypoints too.
 
     Args:
-        like: Whose operations and defaults: `"torchvision"`, whose magnitudes are whole numbers up
-            to 30, or `"timm"`, whose magnitudes go up to 10.
-        p: The chance that a drawn operation is applied. By default 1, or for timm 0.5.
-        std: timm's `mstd`, the noise in the magnitude. Infinity draws evenly from 0 up to it.
+        ops: The number of operations that are drawn for each row.
+        magnitude: Their strength: for torchvision a whole number up to 30, and for timm a number up
+            to 10.
+        like: Whose operations and defaults to use, `"torchvision"` or `"timm"`.
+        p: The probability that a drawn operation is applied. By default it is 1, or for timm 0.5.
+        std: timm's `mstd`, the standard deviation of the noise in the magnitude. Infinity draws
+            evenly from 0 up to the magnitude.
         increasing: timm's `inc1`, with which all operations grow stronger with the magnitude.
-        mode: `"nearest"`, which is torchvision's default, `"bilinear"`, or timm's `"bicubic"`.
-        fill: What comes into view: one value or one for each channel. By default 0, or for timm
-            128. Masks get `mask_fill`.
+        mode: The resampling filter: `"nearest"`, `"bilinear"` or `"bicubic"`. By default it is the
+            first, or for timm the last.
+        fill: The value of the pixels that come into view: one number, or one for each channel. By
+            default it is 0, or for timm 128.
+        mask_fill: The class of the pixels that are added to a mask.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(
@@ -155,12 +162,21 @@ class RandAugment(Policy):
 class TrivialAugment(Policy):
     """Applies one random operation at a random strength, as torchvision's `TrivialAugmentWide`.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.zeros((1, 32, 32, 3), np.uint8)})
-    >>> int(rows.map(TrivialAugment(mode="bilinear", on="x"))[0]["x"].min())
-    0
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 32, 32, 3), np.uint8)})
+        >>> rows.map(fl.TrivialAugment(mode="bilinear", on="x"))[0]["x"].shape
+        (32, 32, 3)
 
-    It needs uint8 pictures, moves their labels, and takes its options as `RandAugment` does.
+    It needs uint8 pictures. An operation that moves the picture moves its masks, boxes and
+    keypoints too.
+
+    Args:
+        mode: The resampling filter: `"nearest"`, `"bilinear"` or `"bicubic"`.
+        fill: The value of the pixels that are added to an image: one number, or one for each
+            channel.
+        mask_fill: The class of the pixels that are added to a mask.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(

@@ -25,16 +25,28 @@ _TRIES = 10
 
 
 class Resize(Geometric):
-    """Resizes to `(height, width)`. One number is the shorter side, and keeps the proportions.
+    """Resizes pictures, to one size or in proportion.
+
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 30, 60, 3), "uint8")})
+        >>> rows.map(fl.Resize(10, on="x"))[0]["x"].shape
+        (10, 20, 3)
 
     Args:
-        max_size: With one number, the most that the longer side may have.
-        rounding: Whether the side that follows is rounded `"down"`, as in torchvision, or to the
-            `"nearest"`, as in big_vision.
-        mode: `"antialias"`, which is bilinear, `"bicubic"`, `"lanczos"` and `"nearest"` are
-            Pillow's. `"half_pixel"`, `"legacy"`, `"align_corners"`, `"area"` and `"lanczos3"`,
-            the last with `antialias=True`, are TensorFlow's. Masks always take the nearest pixel.
-        dtype: The type of the result, which is otherwise kept. Masks always keep theirs.
+        size: The `(height, width)` of the result, in pixels. One number is the shorter side, and
+            keeps the proportions.
+        max_size: With one number as `size`, a limit on the longer side. By default there is none.
+        rounding: Whether the side that follows from the other is rounded `"down"`, as in
+            torchvision, or to the `"nearest"`, as in big_vision.
+        mode: The resampling filter. `"antialias"`, which is bilinear, `"bicubic"`, `"lanczos"` and
+            `"nearest"` are Pillow's. `"half_pixel"`, `"legacy"`, `"align_corners"`, `"area"` and
+            `"lanczos3"`, the last with `antialias=True`, are TensorFlow's. Masks always take the
+            nearest pixel.
+        dtype: The type of the resized images. By default they keep their type, as masks always do.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     by_own_size = keeps_objects_whole = True
@@ -99,9 +111,26 @@ class Resize(Geometric):
 
 
 class RandomResizedCrop(Geometric):
-    """Crops a random share of the `area` with a random `ratio` of width to height, and resizes.
+    """Crops a window of random size and shape from each picture, and resizes it to one size.
+
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 30, 60, 3), "uint8")})
+        >>> rows.map(fl.RandomResizedCrop(16, on="x"))[0]["x"].shape
+        (16, 16, 3)
 
     If ten tries do not fit, it takes the largest window with an allowed ratio, at a random place.
+
+    Args:
+        size: The `(height, width)` of the result, in pixels. One number gives a square.
+        area: The range of the window's share of the picture, which torchvision calls `scale`.
+        ratio: The range of the window's width over its height.
+        mode: The resampling filter, which is any that `Resize` takes. The default is Pillow's
+            bilinear filter.
+        dtype: The type of the resized images. By default they keep their type, as masks always do.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(
@@ -130,18 +159,25 @@ class RandomResizedCrop(Geometric):
 
 
 class ScaleJitter(Geometric):
-    """Resizes by a random factor in proportion, and crops at a random place to at most `size`.
+    """Resizes pictures in proportion by a random factor, and crops any excess at a random place.
 
-    >>> import feedline as fl
-    >>> rows = fl.from_arrays({"x": np.zeros((1, 30, 60, 3), np.uint8)})
-    >>> rows.map(ScaleJitter(40, scale=(1.5, 1.5), on="x"))[0]["x"].shape
-    (30, 40, 3)
+    Examples:
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 30, 60, 3), np.uint8)})
+        >>> rows.map(fl.ScaleJitter(40, scale=(1.5, 1.5), on="x"))[0]["x"].shape
+        (30, 40, 3)
 
     This is large-scale jitter. Put `PadTo(size)` after it to give all pictures one size.
 
     Args:
+        size: The largest `(height, width)` of the result, in pixels. One number gives a square.
         scale: The range of the factor, where 1 just fits the picture into `size`.
-        mode, dtype: As for `Resize`.
+        mode: The resampling filter, which is any that `Resize` takes. The default is Pillow's
+            bilinear filter.
+        dtype: The type of the resized images. By default they keep their type, as masks always do.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     def __init__(

@@ -24,10 +24,22 @@ from feedline.transforms.scene import Scene
 
 
 class RandomRotate(Geometric):
-    """Turns by up to `degrees` either way, or within `(low, high)`. Positive is anticlockwise.
+    """Rotates pictures about their middle by a random angle. The size stays the same.
 
-    The size stays. What comes into view is `fill`, or in masks `mask_fill`. A box becomes the
-    upright box around its turned corners.
+    Examples:
+        >>> square = fl.from_arrays({"x": np.uint8([[1, 2], [3, 4]]).reshape(1, 2, 2, 1)})
+        >>> square.map(fl.RandomRotate((90, 90), on="x"))[0]["x"][..., 0].tolist()
+        [[2, 4], [1, 3]]
+
+    A box becomes the upright box around its rotated corners.
+
+    Args:
+        degrees: The largest angle in either direction, or a range `(low, high)`. Positive angles
+            are anticlockwise.
+        fill: The value of the pixels that come into view in an image, for all channels.
+        mask_fill: The class of the pixels that are added to a mask.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     keeps_axes = False

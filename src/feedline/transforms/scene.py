@@ -28,10 +28,17 @@ _FLIPS = np.array([[[-1, 0, 1], [0, 1, 0]], [[1, 0, 0], [0, -1, 1]]])
 
 
 class Scene:
-    """The columns that a `Geometric` transform acts on. Its methods take a value for each row.
+    """The pictures, masks, boxes and keypoints that a `Geometric` transform is given to move.
 
-    `crop`, `pad`, `flip`, `transpose` and `resize` move everything together. For any other change,
-    call `map_pixels` and then `move_points`.
+    Examples:
+        >>> class Halve(fl.Geometric):
+        ...     def move(self, scene, draws):
+        ...         scene.resize(scene.sizes // 2)
+        >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Halve(on="x"))[0]["x"].shape
+        (4, 3, 3)
+
+    Its methods take a value for each row. `crop`, `pad`, `flip`, `transpose` and `resize` move
+    everything together. For any other change, call `map_pixels` and then `move_points`.
     """
 
     def __init__(self, batch: Batch, targets: Specs, rows: int) -> None:
@@ -87,7 +94,16 @@ class Scene:
         return offsets if (sizes != sizes[items.spread(offsets[:-1])]).any() else None
 
     def first_boxes(self) -> RaggedArray:
-        """Return each row's boxes, or for a clip those of its first frame."""
+        """Return each row's boxes as a `RaggedArray`. Those of a clip are its first frame's.
+
+        Examples:
+            >>> class FlipCrowded(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.flip(scene.first_boxes().lengths > 1)
+            >>> rows = fl.from_arrays({"box": np.float32([[[0, 0, 1, 0.5], [0, 0, 1, 1]]])})
+            >>> rows.cast({"box": fl.Boxes()}).map(FlipCrowded())[0]["box"][0].tolist()
+            [0.0, 0.5, 1.0, 1.0]
+        """
         for name, spec in self._specs.items():
             if spec.kind == "boxes":
                 items = self._objects(name)
@@ -101,7 +117,19 @@ class Scene:
         return RaggedArray(np.empty((0, 4), np.float32), np.zeros(self._rows + 1, np.int64))
 
     def map_pixels(self, change: Callable[[Array, int], Array]) -> None:
-        """Replace each picture and mask by `change(its pixels, its row)`, which decodes them."""
+        """Replace each picture and mask by a function of it, which decodes them.
+
+        Examples:
+            >>> class Thin(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.map_pixels(lambda pixels, row: pixels[::2, ::2])
+            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Thin(on="x"))[0]["x"].shape
+            (4, 3, 3)
+
+        Args:
+            change: Takes the pixels of one picture and the number of its row, and returns new
+                pixels. Boxes and keypoints stay where they are until you call `move_points`.
+        """
 
         def changed(pictures: Pictures, items: Items) -> Pictures:
             rows = items.spread(np.arange(self._rows)).tolist()
@@ -119,7 +147,22 @@ class Scene:
         mode: str = "antialias",
         dtype: np.dtype[Any] | None = None,
     ) -> None:
-        """Resize to one `(height, width)`, or each row to its own in `[B, 2]`."""
+        """Resize every picture and mask.
+
+        Examples:
+            >>> class Icon(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.resize((4, 4), "bicubic")
+            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Icon(on="x"))[0]["x"].shape
+            (4, 4, 3)
+
+        Args:
+            size: One tuple of `(height, width)` in pixels, or an array of `[B, 2]` with each row's
+                own.
+            mode: The resampling filter, which is any that `Resize` takes. The default is Pillow's
+                bilinear filter.
+            dtype: The NumPy dtype of the resized images. By default they keep their type.
+        """
 
         def change(pictures: Pictures, items: Items) -> Pictures:
             new = size if isinstance(size, tuple) else items.spread(size)
@@ -148,9 +191,24 @@ class Scene:
     def crop(
         self, windows: Ints, least_inside: Array | None = None, *, clip: Flags | bool = True
     ) -> None:
-        """Keep `top, left, height, width` of each row, and the boxes that reach into that.
+        """Keep a window of each row, and the boxes that reach into it.
 
-        Those need the share `least_inside` of their area there. A negative share keeps any box.
+        Examples:
+            >>> class Trim(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.crop(np.column_stack([np.ones_like(scene.sizes), scene.sizes - 2]))
+            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Trim(on="x"))[0]["x"].shape
+            (6, 4, 3)
+
+        Args:
+            windows: Each row's `top, left, height, width` in pixels, as `[B, 4]`.
+            least_inside: For each row, the share of a box's area that must lie in the window for
+                the box to be kept. By default any overlap is enough. A negative share keeps every
+                box whole.
+            clip: Whether kept boxes are cut to the window, for all rows or for each.
+
+        Raises:
+            ArgumentError: A window does not lie inside its picture.
         """
         sizes, windows = self.sizes, np.asarray(windows, np.int64)
         corners, extents = windows[:, :2], windows[:, 2:]
@@ -177,7 +235,25 @@ class Scene:
         self.sizes = windows[:, 2:]
 
     def pad(self, frames: Ints, fill: tuple[float, ...] = (0,), mask_fill: float = 0) -> None:
-        """Put each row at `top, left` in a frame of `height, width`, which must hold it."""
+        """Put each row's pictures into a larger frame.
+
+        Examples:
+            >>> class Border(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.pad(np.column_stack([np.ones_like(scene.sizes), scene.sizes + 2]))
+            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Border(on="x"))[0]["x"].shape
+            (10, 8, 3)
+
+        Args:
+            frames: For each row, the picture's `top, left` and the frame's `height, width` in
+                pixels, as `[B, 4]`.
+            fill: The value of the pixels that are added to an image, as a tuple of one number or of
+                one for each channel.
+            mask_fill: The class of the pixels that are added to a mask.
+
+        Raises:
+            ArgumentError: A frame does not hold its picture.
+        """
         sizes, frames = self.sizes, np.asarray(frames, np.int64)
         margins = np.column_stack([frames[:, :2], frames[:, 2:] - frames[:, :2] - sizes])
         if len(rows := np.flatnonzero((margins < 0).any(axis=1))):
@@ -213,13 +289,37 @@ class Scene:
             self.move_points(matrices, least_inside, clip)
 
     def flip(self, which: Flags, axis: str = "x") -> None:
-        """Mirror some rows from left to right, or along `"y"` from top to bottom."""
+        """Mirror some rows. Keypoints that have a `mirror` swap their places too.
+
+        Examples:
+            >>> class UpsideDown(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.flip(np.ones(len(draws), bool), "y")
+            >>> pair = fl.from_arrays({"x": np.uint8([[[[1]], [[2]]]])})
+            >>> pair.map(UpsideDown(on="x"))[0]["x"].ravel().tolist()
+            [2, 1]
+
+        Args:
+            which: A boolean for each row, which is true for those to mirror.
+            axis: `"x"` swaps left and right, and `"y"` swaps top and bottom.
+        """
         number = "yx".index(one_of("axis", axis, ["x", "y"]))
         self.change_pictures(lambda pictures, items: pictures.flip(items.spread(which), number))
         self._reflect_points(which, _FLIPS[number])
 
     def transpose(self, which: Flags) -> None:
-        """Swap y and x in some rows."""
+        """Swap the axes `y` and `x` in some rows.
+
+        Examples:
+            >>> class Wide(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.transpose(scene.sizes[:, 0] > scene.sizes[:, 1])
+            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Wide(on="x"))[0]["x"].shape
+            (6, 8, 3)
+
+        Args:
+            which: A boolean for each row, which is true for those to transpose.
+        """
 
         def change(pictures: Pictures, items: Items) -> Pictures:
             own, size = items.spread(which), pictures.size
@@ -245,7 +345,24 @@ class Scene:
     def move_points(
         self, matrices: Array, least_inside: Array | None = None, clip: Flags | None = None
     ) -> None:
-        """Move boxes and keypoints by `[B, 2, 3]` affine maps of `y, x, 1`, as `crop` describes."""
+        """Move the boxes and keypoints, and leave the pictures as they are.
+
+        Examples:
+            >>> class Shift(fl.Geometric):
+            ...     def move(self, scene, draws):
+            ...         scene.move_points(np.tile([[1, 0, 0], [0, 1, 0.25]], (len(draws), 1, 1)))
+            >>> rows = fl.from_arrays({"box": np.float32([[[0, 0, 1, 0.5]]])})
+            >>> rows.cast({"box": fl.Boxes()}).map(Shift())[0]["box"].tolist()
+            [[0.0, 0.25, 1.0, 0.75]]
+
+        Args:
+            matrices: Each row's affine map of normalised `y, x, 1`, as `[B, 2, 3]`. A box becomes
+                the upright box around its moved corners.
+            least_inside: For each row, the share of a box's area that must stay inside the picture
+                for the box to be kept.
+            clip: For each row, whether kept boxes are cut to the picture. Unless both this and
+                `least_inside` are given, no box is dropped or cut.
+        """
         kept: dict[str, Flags] = {}
         for name in self._recorded:
             self.columns.update(moved_record(self.columns, name, self._specs[name], matrices))

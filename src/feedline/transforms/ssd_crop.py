@@ -32,21 +32,36 @@ _TRIES = 100
 
 
 class SSDRandomCrop(Geometric):
-    """Picks one of `cases`, and crops to a random window that holds enough of some box.
+    """Crops to a random window that holds enough of some box, as SSD detectors are trained.
 
-    A clip's window is chosen by its first frame's boxes. Each case is a dict with any of:
+    Examples:
+        >>> box = np.float32([[[0.2, 0.2, 0.8, 0.8]]])
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 32, 32, 3), "uint8"), "box": box})
+        >>> crop = fl.SSDRandomCrop([{"min_object_covered": 0.5}])
+        >>> rows.cast({"x": fl.Image(), "box": fl.Boxes()}).map(crop)[0]["box"].shape
+        (1, 4)
 
-    - `min_object_covered` (0): the share of one box that the window must hold.
-    - `overlap_thresh` (0): the share of a box that must be inside for it to be kept.
-    - `min_aspect_ratio`, `max_aspect_ratio` (0.5, 2): the window's width over its height.
-    - `min_area`, `max_area` (0.1, 1): its share of the picture.
-    - `random_coef` (0.15): the chance that nothing is changed.
-    - `clip_boxes` (True): whether kept boxes are cut to the window.
+    Each row picks one of the cases at random. A case is a dict with any of these entries, whose
+    defaults are in brackets:
 
-    By default, the first two are together 0, 0.1, 0.3, 0.5, 0.7, 0.9 or 1.
+    - `min_object_covered` (0) is the share of one box that the window must hold.
+    - `overlap_thresh` (0) is the share of a box that must be inside for it to be kept.
+    - `min_aspect_ratio` and `max_aspect_ratio` (0.5 and 2) bound the width over the height.
+    - `min_area` and `max_area` (0.1 and 1) bound the window's share of the picture.
+    - `random_coef` (0.15) is the probability that nothing is changed.
+    - `clip_boxes` (True) says whether kept boxes are cut to the window.
 
     If no window of that area and ratio fits the picture, the largest with an allowed ratio is tried
-    at random places. If none of a hundred holds enough of a box, the whole picture is kept.
+    at random places. If none of a hundred holds enough of a box, the whole picture is kept. A
+    clip's window is chosen by its first frame's boxes.
+
+    Args:
+        cases: The cases to pick from. By default there are seven, in which `min_object_covered` and
+            `overlap_thresh` are both 0, 0.1, 0.3, 0.5, 0.7, 0.9 or 1.
+        record: Whether to add `_scale/<image>`, `_offset/<image>` and `_size/<image>`, which map a
+            prediction back to the original picture. See `Geometric`.
+        on: The name of a field to move, or a list of fields that move together. By default they are
+            the dataset's one image and all its masks, boxes and keypoints.
     """
 
     scope = "row"

@@ -17,6 +17,7 @@ from feedline.arrays.specs import (
     owner_of_companion,
 )
 from feedline.arrays.types import Batch, Column
+from feedline.core.calls import ShownAsCall
 from feedline.core.errors import ArgumentError
 from feedline.media.images.pictures import Pictures
 from feedline.media.images.siblings import apart, decoded_together
@@ -28,19 +29,23 @@ from feedline.transforms.naming import columns_named
 from feedline.transforms.op import FirstRow
 
 
-class Views(Combination):
-    """Replaces a picture by several views of it, and decodes it once for them all.
+class Views(Combination, ShownAsCall):
+    """Replaces a picture by several differently transformed views, and decodes it only once.
 
-    >>> import feedline as fl, numpy as np
-    >>> photos = fl.from_arrays({"image": np.zeros((4, 64, 64, 3), "uint8")})
-    >>> views = Views({"large": fl.RandomCrop(48), "small": [fl.RandomCrop(16), fl.RandomFlip()]})
-    >>> photos.cast({"image": fl.Image()}).map(views).columns
-    {'large': image uint8 [y=48, x=48, channel=3], 'small': image uint8 [y=16, x=16, channel=3]}
+    Examples:
+        >>> photos = fl.from_arrays({"image": np.zeros((4, 64, 64, 3), "uint8")})
+        >>> small = [fl.RandomCrop(16), fl.RandomFlip()]
+        >>> views = fl.Views({"large": fl.RandomCrop(48), "small": small})
+        >>> row = photos.cast({"image": fl.Image()}).map(views)[0]
+        >>> row["large"].shape, row["small"].shape
+        ((48, 48, 3), (16, 16, 3))
 
     Args:
-        views: For each name, a transform or a list of them. Each view has draws of its own.
-        on: The only columns that the transforms see: by default the image, with all masks, boxes
-            and keypoints. The image takes the view's name, and the others become `<name>/<column>`.
+        views: The name of each view, and the transform or list of transforms that makes it. Each
+            view has random draws of its own.
+        on: The only columns that the transforms see. By default they are the image, with all masks,
+            boxes and keypoints. The image takes the view's name, and the others become
+            `<name>/<column>`.
     """
 
     parts: list[Chain]  # type: ignore[assignment]

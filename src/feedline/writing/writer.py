@@ -39,16 +39,24 @@ _writers: "weakref.WeakSet[Writer]" = weakref.WeakSet()
 class Writer:
     """Writes TFRecord files, which get their names only when the `with` block ends without error.
 
-    Threads may share a writer.
+    Examples:
+        >>> with fl.Writer("train", shards=2) as writer:
+        ...     for n in range(4):
+        ...         writer.write({"label": n, "tokens": [n] * n})
+        >>> [path.name for path in writer.paths]
+        ['train-00000-of-00002', 'train-00001-of-00002']
+
+    Threads may share a writer, but processes may not.
 
     Args:
-        path: The file or URL, or with `shards` the stem of `<path>-00000-of-0000N`; `name@N` says
-            both. Files of these names are replaced.
-        fields: Fields that are to read some names back, as for `open`. `Steps` then writes a
+        path: The file or URL. With `shards` it is the stem of `<path>-00000-of-0000N`, and `name@N`
+            says both. Files of these names are replaced.
+        fields: The fields that are to read some names back, as for `open`. `Steps` then writes a
             feature list of a SequenceExample, `Tensor` a serialized tensor, and `Raw` an array's
-            memory. Values are checked against their field, and converted to its dtype.
-        compression: None, `"gzip"` or `"zlib"`.
-        shards: How many files to deal the rows to, in turn.
+            memory. Values are checked against their field, and converted to its dtype. By default a
+            value's own type decides how it is stored.
+        compression: `"gzip"` or `"zlib"`. By default the files are not compressed.
+        shards: How many files to deal the rows to, in turn. By default there is one, named `path`.
     """
 
     def __init__(
@@ -96,10 +104,22 @@ class Writer:
         self._end()
 
     def write(self, row: Mapping[str, Any] | bytes) -> None:
-        """Write bytes as one record, or a dict as an Example or a SequenceExample.
+        """Write one record.
 
-        Integers and booleans are stored as int64, floats as float32, and text as UTF-8. Arrays and
-        lists are flattened. None leaves its key out. A name with a field is stored as that says.
+        Examples:
+            >>> with fl.Writer("pets") as writer:
+            ...     writer.write({"name": "cat", "legs": 4})
+            >>> fl.open("pets")[0]["name"]
+            b'cat'
+
+        Args:
+            row: A dict, which becomes an Example or a SequenceExample, or bytes, which are written
+                as they are. Integers and booleans are stored as int64, floats as float32, and text
+                as UTF-8. Arrays and lists are flattened, and None leaves its key out. A name that
+                has a field is stored as the field says.
+
+        Raises:
+            ArgumentError: A value cannot be stored, or the writer is closed.
         """
         declared = self._declared
         if declared and declared.bare and not isinstance(row, _BYTES):
@@ -123,7 +143,21 @@ class Writer:
                     self._rows.add(flat_items(row))
 
     def write_batch(self, batch: Mapping[str, Any]) -> None:
-        """Write a record for each row of a dict of arrays, `RaggedArray`s and lists."""
+        """Write a record for each row of a batch, which is far quicker than `write` in a loop.
+
+        Examples:
+            >>> with fl.Writer("points") as writer:
+            ...     writer.write_batch({"xy": np.zeros((100, 2)), "label": np.arange(100)})
+            >>> len(fl.open("points"))
+            100
+
+        Args:
+            batch: A dict of arrays, `RaggedArray`s and lists that all have as many rows. Values are
+                stored as `write` stores them.
+
+        Raises:
+            ArgumentError: A column cannot be stored, or the writer is closed.
+        """
         columns: list[Lists] = []
         payloads = None
         if self._declared and self._declared.bare:
@@ -141,7 +175,17 @@ class Writer:
             self._encode(Encoder(columns, payloads), count)
 
     def close(self) -> None:
-        """Finish the files, and give them their names."""
+        """Finish the files, and give them their names. The end of a `with` block calls this.
+
+        Examples:
+            >>> writer = fl.Writer("empty")
+            >>> writer.close()
+            >>> len(fl.open("empty"))
+            0
+
+        Raises:
+            ArgumentError: The writer has failed, and its files were discarded.
+        """
         with self._lock:
             if self._refusal == _CLOSED:
                 return

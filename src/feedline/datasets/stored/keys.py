@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any
 
+from feedline.core.calls import CALL
 from feedline.core.errors import ArgumentError, MissingFileError, printable
 from feedline.datasets.source_table import SourceTable
 from feedline.datasets.stored.values import Hasher, attributes_of
@@ -70,7 +71,7 @@ def _stand_in(value: Any) -> object | None:
 
 def _options_of(value: Table | Op | RowRunner) -> dict[str, Any]:
     ours = _LEARNT if type(value).__module__.startswith("feedline.") else {"_chosen"}
-    learnt = ours - {"fields"} if isinstance(value, Op) else ours
+    learnt = (ours - {"fields"}) | {CALL} if isinstance(value, Op) else ours
     options = {name: item for name, item in attributes_of(value).items() if name not in learnt}
     if isinstance(value, Function):  # What messages call it may hold an address.
         options["function"] = None

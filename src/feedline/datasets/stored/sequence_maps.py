@@ -43,10 +43,13 @@ _LENGTH = "\0length"
 class PerSequence:
     """Marks an array that a function of `map_sequences` returns as one for the whole sequence.
 
-    >>> import feedline as fl
-    >>> walks = fl.from_arrays({"at": fl.RaggedArray.from_lengths(np.ones((5, 2)), [2, 3])})
-    >>> walks.map_sequences(lambda walk: {"goal": PerSequence(walk["at"][-1])}).columns
-    {'goal': float64 [2]}
+    Examples:
+        >>> walks = fl.from_arrays({"at": fl.RaggedArray.from_lengths(np.ones((5, 2)), [2, 3])})
+        >>> walks.map_sequences(lambda walk: {"goal": fl.PerSequence(walk["at"][-1])}).columns
+        {'goal': float64 [2]}
+
+    Args:
+        array: The array. Without the mark, its first axis would be taken for time.
     """
 
     array: Any

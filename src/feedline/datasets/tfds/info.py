@@ -34,10 +34,17 @@ class Split:
 
 
 class TfdsInfo:
-    """What a TFDS folder says of itself.
+    """The metadata of a TFDS folder, which `read_tfds` returns.
+
+    Examples:
+        >>> info = fl.read_tfds("tfds/flowers")
+        >>> info.name, info.version, list(info.fields)
+        ('flowers', '1.0.0', ['label'])
 
     Attributes:
-        folder, name, version: As the metadata gives them.
+        folder: The folder of the version that was read.
+        name: The name of the data set.
+        version: Its version, such as `"1.0.0"`.
         file_format: The format that is read. Of several, it is the first whose shards are there.
         splits: The number of records in each split.
     """
@@ -108,7 +115,17 @@ class TfdsInfo:
 def read_tfds(folder: PathLike) -> TfdsInfo:
     """Read the metadata of a TFDS folder, and none of its shards.
 
-    From a folder of versions it takes the latest, and from one of configs the default or only one.
+    Examples:
+        >>> fl.read_tfds("tfds/flowers").splits
+        {'train': 4}
+
+    Args:
+        folder: The path or URL of a prepared data set. From a folder of versions it takes the
+            latest, and from a folder of configs the default or only one.
+
+    Raises:
+        ArgumentError: The folder has no `dataset_info.json` that lists splits.
+        DataError: The metadata cannot be understood.
     """
     if (info := find_info(as_path(folder).absolute())) is None:
         raise ArgumentError(

@@ -8,6 +8,7 @@ from typing import Any
 from feedline.arrays.owners import charge_for
 from feedline.arrays.specs import Specs, UnknownSpecs
 from feedline.arrays.types import Batch
+from feedline.core.calls import in_full
 from feedline.core.errors import ArgumentError, Error, is_users, renumbering, users_row
 from feedline.core.types import Ints
 from feedline.datasets.decoding import as_one, batches_of, change_pieces, on_first_row
@@ -116,7 +117,8 @@ class Mapped(View):
         return mapped
 
     def cache_key(self) -> str | None:
-        own, inner = self.op.cache_key(), self.table.cache_key()
+        with in_full():  # A user's key may hold a repr of ours.
+            own, inner = self.op.cache_key(), self.table.cache_key()
         return own and inner and f"{inner} {own}"
 
     def only(self, names: Collection[str]) -> Table:

@@ -33,12 +33,16 @@ _FUTURE_DRAW = -1  # Transforms take a row's draws from 0 on.
 
 @dataclass(frozen=True)
 class Future:
-    """A window of one later step, drawn evenly from the next `within`. The last step gets itself.
+    """A window of one random later step, for `Dataset.windows`. The last step gets itself.
 
-    >>> from feedline import from_arrays
-    >>> episodes = from_arrays({"goal": RaggedArray.from_lengths(np.arange(4), [4])})
-    >>> [int(row["goal"]) for row in episodes.windows({"goal": Future(within=1)})]
-    [1, 2, 3, 3]
+    Examples:
+        >>> episodes = fl.from_arrays({"goal": fl.RaggedArray.from_lengths(np.arange(4), [4])})
+        >>> [int(row["goal"]) for row in episodes.windows({"goal": fl.Future(within=1)})]
+        [1, 2, 3, 3]
+
+    Args:
+        within: The most steps that it lies ahead. All distances from 1 up to this that stay inside
+            the sequence are equally likely.
     """
 
     within: int

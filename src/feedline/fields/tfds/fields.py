@@ -12,8 +12,9 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import offsets_of
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Nest
+from feedline.core.calls import call_text
 from feedline.core.errors import RowError
-from feedline.core.options import GIB, call_text
+from feedline.core.options import GIB
 from feedline.core.types import Array
 from feedline.fields.arrays import Fixed
 from feedline.fields.base import Columns, Field, KeySpec

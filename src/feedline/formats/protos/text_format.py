@@ -17,10 +17,22 @@ _DEEPEST = 100
 
 
 def read_pbtxt(path: PathLike) -> Message:
-    """Read a file in protobuf's text format.
+    """Read a file in protobuf's text format as a dict, without its schema.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("labels.pbtxt").write_text('item { id: 1 name: "cat" }')
+        >>> fl.read_pbtxt("labels.pbtxt")
+        {'item': [{'id': [1], 'name': ['cat']}]}
 
     Each field's name gives the list of its values: numbers, booleans, strings, the names of enum
     values, and dicts like this one. An extension's name is what stands between its brackets.
+
+    Args:
+        path: The path or URL of the file.
+
+    Raises:
+        DataError: The text is malformed.
     """
     return parse_pbtxt(read_text(path), path)
 

@@ -21,9 +21,22 @@ from feedline.storage.remote import AnyPath
 
 
 def read_records(source: Paths) -> Iterator[bytes]:
-    """Yield the payload of each record of `source` in order, with its checksums verified.
+    """Yield the bytes of each record in order, with its checksums verified.
 
-    This needs no index and no cache. Every record before a damaged one is yielded.
+    Examples:
+        >>> with fl.Writer("words") as writer:
+        ...     writer.write(b"hello")
+        >>> list(fl.read_records("words"))
+        [b'hello']
+
+    This needs no index and no cache.
+
+    Args:
+        source: The files to read, in any form that `fl.open` takes.
+
+    Raises:
+        ArgumentError: `source` names no file.
+        DataError: A record is damaged. Every record before it is yielded first.
     """
     return itertools.chain.from_iterable(map(_read_file, find_files(source)))
 
