@@ -23,8 +23,9 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - Reading: [files.md, arrayrecord.md, fields.md, messages.md, tensors.md, datasets.md, columns.md, functions.md, stored.md, loader.md, object-stores.md]
-  - Jobs: [images.md, detection.md, transforms.md, augmentation.md, clips.md, video.md, audio.md, sequences.md, tfds.md, episodes.md, tokens.md, recipes.md, writing.md]
+  - By job: [images.md, detection.md, video.md, audio.md, tokens.md, episodes.md, tables.md, sequences.md, recipes.md]
+  - Porting: [porting.md, porting-pytorch.md, porting-grain.md, porting-slim.md]
   - Frameworks: [pytorch.md, jax.md, keras.md, ray.md]
-  - Porting: [porting.md, porting-slim.md]
-  - More: [command.md, reliability.md, scale.md, speed.md, reference.md, internals.md]
+  - Files and formats: [files.md, object-stores.md, tfds.md, arrayrecord.md, fields.md, tensors.md, messages.md, writing.md, command.md]
+  - Datasets and loaders: [datasets.md, columns.md, transforms.md, augmentation.md, clips.md, functions.md, stored.md, loader.md]
+  - Background: [speed.md, reliability.md, scale.md, reference.md, internals.md]

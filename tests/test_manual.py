@@ -4,7 +4,6 @@ import importlib.util
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import feedline as fl
@@ -12,7 +11,6 @@ from benchmarks import chart
 from feedline.storage.side_files import IN_ANY_CASE, IN_CAPITALS
 from tests.support.clips import clip
 from tests.support.episodes import write_episodes
-from tests.support.pictures import encode, scenery
 from tests.support.processes import run_script
 from tests.support.records import write_records
 
@@ -27,14 +25,7 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    with fl.Writer("data/train@2") as writer:
-        for n in range(1000):
-            writer.write({"label": n % 10, "features": np.ones(4), "tokens": [n] * (1 + n % 7)})
-    with fl.Writer("photos/train") as writer:
-        for n in range(16):
-            box = {"ymin": 0.1, "xmin": 0.2, "ymax": 0.8, "xmax": 0.7}
-            image = {"encoded": encode(scenery(seed=n), "JPEG"), "class/label": n}
-            writer.write({"image": image | {"object": {"bbox": box, "class/text": "cat"}}})
+    exec(examples(ROOT / "docs/index.md")[0], {})  # The tutorial writes the sample files.
     write_records(tmp_path / "clips/train", [clip()] * 3)
     for name in "bridge", "droid", "libero":
         write_episodes(tmp_path / name)
