@@ -57,6 +57,19 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert {ROOT / link for link in links[PAGES[0]]} >= set(PAGES[1:])
 
 
+def test_links_to_sections_name_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    assert [
+        f"{page.name}: {name}#{anchor}"
+        for page in PAGES
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text())
+        if anchor not in anchors(page.parent / name if name else page)
+    ] == []
+
+
 def test_the_chart_shows_the_published_figures():
     drawn = chart.chart(chart.ratios((ROOT / "docs/speed.md").read_text()))
     assert (ROOT / "docs/speed.svg").read_text() == drawn, "Run python -m benchmarks.chart."
