@@ -1,8 +1,8 @@
 """Every public name is in the reference, explains its arguments, and has an example that runs."""
 
+import ast
 import doctest
 import importlib
-import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.integrations.base import Adapter
 from feedline.transforms.op import Op
 from tests.support.samples import write_samples
 
@@ -21,17 +22,28 @@ MODULES = [
     for path in sorted(ROOT.glob("src/**/*.py"))
     if ">>> " in path.read_text()
 ]
+LISTED = re.findall(r"^::: feedline\.(\S+)", (ROOT / "docs/reference.md").read_text(), re.M)
 EXTRAS = {  # What a module's examples need, beyond feedline's own dependencies.
     "arrays.ragged": ["torch"],
     "arrays.sparse": ["torch"],
     "fields.audio": ["soundfile"],
     "fields.video": ["av"],
+    "integrations.base": ["torch"],
     "integrations.adapters": ["torch", "jax", "keras"],
 }
-OUTSIDE = "feedline.integrations.ray", "feedline.integrations.huggingface"
-"""The manual's pages run these modules' examples, each in a process of its own."""
+NEED_A_CLUSTER_OR_MODEL = "feedline.integrations.ray", "feedline.integrations.huggingface"
+"""Their examples are fragments. The manual's pages run whole programs with the same calls."""
 
-NOT_CONSTRUCTED = {"Columns", "Digits", "Draws", "Field", "Scene", "SequenceBatch", "TfdsInfo"}
+NOT_CONSTRUCTED = {
+    "Adapter",
+    "Columns",
+    "Digits",
+    "Draws",
+    "Field",
+    "Scene",
+    "SequenceBatch",
+    "TfdsInfo",
+}
 """Users are given these, and never call their constructors."""
 PLUMBING = {
     "Columns": {"key", "select"},
@@ -46,7 +58,7 @@ PLUMBING = {
 
 
 def public_names():
-    names = {name: getattr(fl, name) for name in fl.__all__}
+    names = {name: getattr(fl, name) for name in fl.__all__} | {"Adapter": Adapter}
     for recipe in fl.recipes.__all__:
         for name, value in vars(getattr(fl.recipes, recipe)).items():
             if name[0] != "_" and getattr(value, "__module__", "").startswith("feedline.recipes."):
@@ -76,26 +88,36 @@ def arguments_of(value):
     is_class = inspect.isclass(value)
     if is_class and (value.__name__ in NOT_CONSTRUCTED or not inspect.isfunction(value.__init__)):
         return []
-    parameters = inspect.signature(value.__init__ if is_class else value).parameters
-    return [name for name in parameters if name != "self"]
+    return list(inspect.signature(value.__init__ if is_class else value).parameters)
 
 
-def explained_in(docstring):
+def check(docstring, arguments):
+    assert re.search(r"^Examples:\n    >>> ", docstring, re.M)
     section = re.search(r"^Args:\n((?:    .*\n?)+)", docstring, re.M)
-    return re.findall(r"^    \*{0,2}(\w+): \S", section[1], re.M) if section else []
+    explained = re.findall(r"^    \*{0,2}(\w+): \S", section[1], re.M) if section else []
+    assert set(explained) == set(arguments) - {"self"}
 
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_has_an_example_and_explains_each_argument(name):
-    docstring = inspect.cleandoc(PUBLIC[name].__doc__ or "")
-    assert re.search(r"^Examples:\n    >>> ", docstring, re.M)
-    assert sorted(explained_in(docstring)) == sorted(arguments_of(PUBLIC[name]))
+    check(inspect.cleandoc(PUBLIC[name].__doc__ or ""), arguments_of(PUBLIC[name]))
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in LISTED if f"feedline.{path}".startswith(NEED_A_CLUSTER_OR_MODEL)]
+)
+def test_so_does_a_name_whose_framework_is_slow_to_import(path):
+    *module, name = path.split(".")
+    tree = ast.parse(ROOT.joinpath("src/feedline", *module).with_suffix(".py").read_text())
+    [node] = [node for node in tree.body if getattr(node, "name", None) == name]
+    call = next((n for n in node.body if getattr(n, "name", None) == "__init__"), node)
+    given = [*call.args.args, *call.args.kwonlyargs] if hasattr(call, "args") else []
+    check(ast.get_docstring(node), [one.arg for one in given])
 
 
 def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"^::: feedline\.(\S+)", (ROOT / "docs/reference.md").read_text(), re.M)
-    assert set(fl.__all__) - {path.rpartition(".")[2] for path in listed} == set()
-    assert {f"recipes.{name}" for name in fl.recipes.__all__} - set(listed) == set()
+    assert set(fl.__all__) - {path.rpartition(".")[2] for path in LISTED} == set()
+    assert {f"recipes.{name}" for name in fl.recipes.__all__} - set(LISTED) == set()
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +126,9 @@ def samples(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("module", [name for name in MODULES if name not in OUTSIDE])
+@pytest.mark.parametrize(
+    "module", [name for name in MODULES if name not in NEED_A_CLUSTER_OR_MODEL]
+)
 def test_the_examples_of_a_module_run(module, samples, monkeypatch):
     for package in EXTRAS.get(module.removeprefix("feedline."), ()):
         pytest.importorskip(package)

@@ -12,7 +12,7 @@ import itertools
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
@@ -133,11 +133,8 @@ def _outline(value: object) -> str:
         return repr(value)
     if isinstance(value, type) or inspect.isroutine(value):
         return str(getattr(value, "__name__", kind.__name__))
-    return (
-        repr(value)
-        if kind.__module__ == "torch" and kind.__name__ == "device"
-        else f"<{kind.__name__}>"
-    )
+    is_device = (kind.__module__, kind.__name__) == ("torch", "device")
+    return repr(str(value)) if is_device else f"<{kind.__name__}>"
 
 
 def _shown(value: Any, depth: int = 0, other: Callable[[Any], str] = _outline) -> str:
@@ -155,7 +152,7 @@ def _shown(value: Any, depth: int = 0, other: Callable[[Any], str] = _outline) -
         return repr(text[:_MOST_CHARACTERS]) + "..." * (len(text) > _MOST_CHARACTERS)
     if value is None or isinstance(value, numbers.Number | range):
         return repr(value)
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, dict | list | tuple):  # Another mapping may read files.
         return _items_text(value, depth + 1, other) if depth < _DEEPEST else "..."
     return printable(other(value))
 
@@ -163,7 +160,7 @@ def _shown(value: Any, depth: int = 0, other: Callable[[Any], str] = _outline) -
 def _items_text(items: Any, depth: int, other: Callable[[Any], str]) -> str:
     show = functools.partial(_shown, depth=depth, other=other)
     kept = list(itertools.islice(items, _ITEMS_KEPT if len(items) > _MOST_ITEMS else None))
-    keyed = isinstance(items, Mapping)
+    keyed = isinstance(items, dict)
     parts = [f"{show(item)}: {show(items[item])}" if keyed else show(item) for item in kept]
     text = ", ".join(parts + [f"<{len(items) - len(kept):,} more>"] * (len(kept) < len(items)))
     if isinstance(items, tuple):

@@ -22,7 +22,13 @@ from feedline.loader.loader import Loader
 
 
 class Adapter(ShownAsCall):
-    """The base of the adapters, which passes length, epoch and state on to `loader`."""
+    """What `for_torch`, `for_jax` and `for_keras` return. Its attribute `loader` does the work.
+
+    Examples:
+        >>> batches = fl.for_torch(fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2))
+        >>> len(batches), batches.loader.batch_size
+        (3, 2)
+    """
 
     def __init__(self, loader: Loader) -> None:
         if not isinstance(loader, Loader):
@@ -36,12 +42,42 @@ class Adapter(ShownAsCall):
         return len(self.loader)
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch at which the next pass begins, as `Loader.set_epoch` does.
+
+        Examples:
+            >>> batches = fl.for_torch(fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2))
+            >>> batches.set_epoch(3)
+            >>> batches.loader.epoch
+            3
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
+        """
         self.loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the loader's position, to save in a checkpoint.
+
+        Examples:
+            >>> batches = fl.for_torch(fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2))
+            >>> batches.state_dict() == batches.loader.state_dict()
+            True
+        """
         return self.loader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass resume from a saved position.
+
+        Examples:
+            >>> batches = fl.for_torch(fl.Loader(fl.from_arrays({"n": np.arange(5)}), 2))
+            >>> batches.load_state_dict(batches.state_dict())
+
+        Args:
+            state: What `state_dict` returned, on any number of threads and ranks.
+
+        Raises:
+            ArgumentError: The state is of other data, or of options that give another order.
+        """
         self.loader.load_state_dict(state)
 
 

@@ -29,7 +29,8 @@ class Geometric(BuiltIn):
         >>> class TopHalf(fl.Geometric):
         ...     def move(self, scene, draws):
         ...         scene.crop(np.column_stack([0 * scene.sizes, scene.sizes // (2, 1)]))
-        >>> fl.from_arrays({"x": np.zeros((1, 8, 8, 3))}).map(TopHalf(on="x"))[0]["x"].shape
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 8, 3), "uint8")})
+        >>> rows.map(TopHalf(on="x"))[0]["x"].shape
         (4, 8, 3)
 
     A subclass defines `move`. Pictures stay encoded, so a crop decodes only what it keeps.

@@ -34,7 +34,8 @@ class Scene:
         >>> class Halve(fl.Geometric):
         ...     def move(self, scene, draws):
         ...         scene.resize(scene.sizes // 2)
-        >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Halve(on="x"))[0]["x"].shape
+        >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 6, 3), "uint8")})
+        >>> rows.map(Halve(on="x"))[0]["x"].shape
         (4, 3, 3)
 
     Its methods take a value for each row. `crop`, `pad`, `flip`, `transpose` and `resize` move
@@ -123,7 +124,8 @@ class Scene:
             >>> class Thin(fl.Geometric):
             ...     def move(self, scene, draws):
             ...         scene.map_pixels(lambda pixels, row: pixels[::2, ::2])
-            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Thin(on="x"))[0]["x"].shape
+            >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 6, 3), "uint8")})
+            >>> rows.map(Thin(on="x"))[0]["x"].shape
             (4, 3, 3)
 
         Args:
@@ -153,7 +155,8 @@ class Scene:
             >>> class Icon(fl.Geometric):
             ...     def move(self, scene, draws):
             ...         scene.resize((4, 4), "bicubic")
-            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Icon(on="x"))[0]["x"].shape
+            >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 6, 3), "uint8")})
+            >>> rows.map(Icon(on="x"))[0]["x"].shape
             (4, 4, 3)
 
         Args:
@@ -197,7 +200,8 @@ class Scene:
             >>> class Trim(fl.Geometric):
             ...     def move(self, scene, draws):
             ...         scene.crop(np.column_stack([np.ones_like(scene.sizes), scene.sizes - 2]))
-            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Trim(on="x"))[0]["x"].shape
+            >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 6, 3), "uint8")})
+            >>> rows.map(Trim(on="x"))[0]["x"].shape
             (6, 4, 3)
 
         Args:
@@ -241,7 +245,8 @@ class Scene:
             >>> class Border(fl.Geometric):
             ...     def move(self, scene, draws):
             ...         scene.pad(np.column_stack([np.ones_like(scene.sizes), scene.sizes + 2]))
-            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Border(on="x"))[0]["x"].shape
+            >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 6, 3), "uint8")})
+            >>> rows.map(Border(on="x"))[0]["x"].shape
             (10, 8, 3)
 
         Args:
@@ -314,7 +319,8 @@ class Scene:
             >>> class Wide(fl.Geometric):
             ...     def move(self, scene, draws):
             ...         scene.transpose(scene.sizes[:, 0] > scene.sizes[:, 1])
-            >>> fl.from_arrays({"x": np.zeros((1, 8, 6, 3))}).map(Wide(on="x"))[0]["x"].shape
+            >>> rows = fl.from_arrays({"x": np.zeros((1, 8, 6, 3), "uint8")})
+            >>> rows.map(Wide(on="x"))[0]["x"].shape
             (6, 8, 3)
 
         Args:
