@@ -80,23 +80,31 @@ def cut(batch: Nest, bounds: Sequence[int]) -> Iterator[Nest]:
     """Yield views of the rows of `batch` between each bound and the next."""
     if len(bounds) == 2:
         return iter([batch])
-    slices = list(itertools.starmap(slice, itertools.pairwise(bounds)))
     size = bounds[1]
     even = size and list(bounds) == list(range(0, bounds[-1] + 1, size))
+    return _pieces(batch, bounds, size if even else 0)
 
-    def pieces(item: Nest) -> Iterator[Nest]:
-        if even and type(item) is np.ndarray:  # Twice as quick as slicing.
-            return iter(item.reshape(len(slices), size, *item.shape[1:]))
-        if not isinstance(item, dict | tuple):
-            return map(item.__getitem__, slices)
-        if not item:
-            return (type(item)() for _ in slices)
-        if isinstance(item, tuple):
-            return (_same_tuple(item, row) for row in zip(*map(pieces, item), strict=True))
-        rows = zip(*map(pieces, item.values()), strict=True)
-        return map(dict, map(zip, itertools.repeat(list(item)), rows))
 
-    return pieces(batch)
+def _pieces(item: Nest, bounds: Sequence[int], size: int) -> Iterator[Nest]:
+    """`size` is that of each piece, or 0 if they differ."""
+    if size and type(item) is np.ndarray:  # Twice as quick as slicing.
+        return iter(item.reshape(len(bounds) - 1, size, *item.shape[1:]))
+    if size and type(item) is RaggedArray and type(item.offsets) is np.ndarray:
+        edges = item.offsets[::size].tolist()
+        offsets = np.empty((len(bounds) - 1, size + 1), item.offsets.dtype)
+        offsets[:, 0], ends = 0, item.offsets[1:].reshape(-1, size)
+        np.subtract(ends, item.offsets[:-1:size, None], out=offsets[:, 1:])
+        values, own = _pieces(item.values, edges, 0), map(np.ndarray.copy, offsets)
+        return map(RaggedArray, values, own, itertools.repeat(item.width))
+    if not isinstance(item, (dict, tuple)):
+        return map(item.__getitem__, map(slice, bounds, bounds[1:]))
+    if not item:
+        return (type(item)() for _ in bounds[1:])
+    columns = item if isinstance(item, tuple) else item.values()
+    rows = zip(*[_pieces(column, bounds, size) for column in columns], strict=True)
+    if isinstance(item, tuple):
+        return (_same_tuple(item, row) for row in rows)
+    return map(dict, map(zip, itertools.repeat(list(item)), rows))
 
 
 def join(*columns: Any) -> Column:

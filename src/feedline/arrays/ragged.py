@@ -296,7 +296,7 @@ def filler(fill: Any, dtype: np.dtype[Any]) -> Array:
 
 def as_bytes(array: Array) -> Bytes:
     """Return the bytes of `array` in row-major order, without a copy if it lies that way."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return array.ravel().view(np.uint8)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ import math
 import mmap
 import time
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,9 +57,10 @@ class Recycler:
         self._spare = spare
         self.quota: Quota | None = None
         """If there is one, returned buffers may take what it has to spare instead."""
-        self._free: dict[int, deque[tuple[float, mmap.mmap]]] = {}  # By size, with when it came.
-        self._in_use: dict[int, dict[int, _Watcher]] = {}  # By size, and by identity.
-        self._peak = self._mapped = 0
+        self._free = defaultdict[int, deque[tuple[float, mmap.mmap]]](deque)  # With when it came.
+        self._in_use = defaultdict[int, dict[int, _Watcher]](dict)  # By size, and by identity.
+        self._peak = 0
+        self._idle = 0  # The bytes of the free buffers, or more after Ctrl-C.
         self._on_release = functools.partial(_give_back, weakref.ref(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,22 +71,22 @@ class Recycler:
         """The bytes of the buffers that are handed out."""
         return sum(size * len(used) for size, used in self._in_use.copy().items())
 
-    def take(
-        self,
-        shape: int | tuple[int, ...],
-        dtype: DTypeLike = np.uint8,
-        account: Account | None = None,
+    def take(self, size: int) -> Array:
+        """Return so many uninitialised bytes."""
+        return self._take(size, np.dtype(np.uint8), size, None)
+
+    def _take(
+        self, shape: int | tuple[int, ...], dtype: np.dtype[Any], size: int, account: Account | None
     ) -> Array:
-        """Return an uninitialised array, which is charged to `account` while it lives."""
-        size = _rounded(_bytes_in(shape, np.dtype(dtype)))
-        buffer = self._reuse(size)
+        """Return an array of `size` bytes, which is charged to `account` while it lives."""
+        buffer = self._reuse(size := _rounded(size))
         if account:
             account.charge(len(buffer) if buffer else size)
         buffer = buffer or self._new(size)
         array: Array = np.ndarray(shape, dtype, buffer)
         watcher = _Watcher(array, self._on_release)
         watcher.buffer, watcher.account = buffer, account
-        self._in_use.setdefault(len(buffer), {})[id(watcher)] = watcher
+        self._in_use[len(buffer)][id(watcher)] = watcher
         return array
 
     @contextlib.contextmanager
@@ -99,7 +100,7 @@ class Recycler:
 
     def trim(self) -> None:
         """Unmap the free buffers for which there is no room."""
-        if self._mapped > (spare := self.quota.spare if self.quota else self._spare):
+        if self._idle > (spare := self.quota.spare if self.quota else self._spare):
             self._trim(spare)
 
     def clear(self) -> None:
@@ -112,8 +113,12 @@ class Recycler:
         largest = size * 3 // 2
         while size <= largest:
             if free := self._free.get(size):
-                with contextlib.suppress(IndexError):  # Another thread was quicker.
-                    return free.pop()[1]  # The newest may still be in a processor cache.
+                try:
+                    buffer = free.pop()[1]  # The newest may still be in a processor cache.
+                except IndexError:  # Another thread was quicker.
+                    continue
+                self._idle -= size
+                return buffer
             size = _rounded(size + 1)
         return None
 
@@ -121,28 +126,30 @@ class Recycler:
         in_use = size + self.in_use
         self._peak = max(self._peak, in_use)
         room = self._peak * 3 // 2 - in_use
-        self._mapped = in_use + self._trim(min(room, self.quota.spare) if self.quota else room)
+        self._trim(min(room, self.quota.spare) if self.quota else room)
         return _map(size)
 
     def _keep(self, watcher: _Watcher) -> None:
-        buffer = watcher.buffer
-        del self._in_use[len(buffer)][id(watcher)]
-        self._free.setdefault(len(buffer), deque()).append((time.monotonic(), buffer))
+        size = len(watcher.buffer)
+        del self._in_use[size][id(watcher)]
+        self._idle += size
+        self._free[size].append((time.monotonic(), watcher.buffer))
         if watcher.account:
-            watcher.account.release(len(buffer))
+            watcher.account.release(size)
         # Most loaders are far from their limit, and this runs for each column of each request.
-        if not (quota := self.quota) or self._mapped + quota.used + quota.margin > quota.limit // 2:
+        quota = self.quota
+        if not quota or self._idle + quota.used + quota.margin + quota.idle_heap > quota.limit:
             self.trim()
 
-    def _trim(self, room: int) -> int:
-        """Unmap the oldest free buffers until the rest fit, and return the bytes of those."""
+    def _trim(self, room: int) -> None:
+        """Unmap the oldest free buffers until the rest fit."""
         lists = self._free.copy()
         kept = sum(size * len(free) for size, free in lists.items())
         with contextlib.suppress(IndexError, ValueError):  # Another thread has emptied a list.
             while kept > room:
                 oldest = min(filter(None, lists.values()), key=lambda free: free[0][0])
-                kept -= len(oldest.popleft()[1])
-        return kept
+                kept -= (size := len(oldest.popleft()[1]))
+                self._idle -= size
 
 
 _current: contextvars.ContextVar[Recycler | None] = contextvars.ContextVar("recycler", default=None)
@@ -151,9 +158,9 @@ _current: contextvars.ContextVar[Recycler | None] = contextvars.ContextVar("recy
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> Array:
     """Return `np.empty(shape, dtype)`, in reused memory if it is large and a loader is asking."""
     dtype, recycler = np.dtype(dtype), _current.get()
-    if recycler is None or dtype.hasobject or _bytes_in(shape, dtype) < SMALLEST:
+    if recycler is None or (size := _bytes_in(shape, dtype)) < SMALLEST or dtype.hasobject:
         return np.empty(shape, dtype)
-    return recycler.take(shape, dtype, current_account())
+    return recycler._take(shape, dtype, size, current_account())
 
 
 def is_recycled(size: int) -> bool:

@@ -9,12 +9,13 @@ from feedline.planning.plan import Plan
 from feedline.planning.segments import SegmentPlan
 from feedline.workers.pool import PART_SIZE
 
-DEFAULT_MEMORY = GIB
+_LEAST_DEFAULT, _DEFAULT_A_THREAD = GIB, 128 * MIB
 _DEFAULT_FOR_REQUESTS = 256 * MIB  # The default grows if the pool would leave less.
 _SLACK = 8 * MIB  # For buffers that are mostly untouched, such as the scratch of a small picture.
 
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
-_REQUEST_SIZE = 12 * MIB
+# Python takes about half a millisecond for each, all of it with the GIL.
+_REQUEST_SIZE = 32 * MIB
 _REQUEST_WORK = 0.025
 _PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
 _REQUEST_TIME = 1.0
@@ -25,6 +26,11 @@ _FINER = 4  # Each attempt at a batch takes so many times more pieces,
 _PIECES_A_ROW = 16  # up to so many a row, which may hold many pictures.
 _MOST_PIECES = 4096
 _MOST_CAUTION = 128
+
+
+def default_memory(threads: int) -> int:
+    """Return the default of `memory`. Many threads need room, or their requests would be small."""
+    return max(_LEAST_DEFAULT, _DEFAULT_A_THREAD * threads)
 
 
 def part_size(memory: int, workers: int) -> int:
@@ -51,7 +57,7 @@ class Budget:
         # Following sequences from one request to the next costs as much again.
         self._request_size = _REQUEST_SIZE * (2 if isinstance(plan, SegmentPlan) else 1)
         self._pool, self._listed = plan.pool_needs()
-        self.memory = memory or self._enough(_DEFAULT_FOR_REQUESTS, DEFAULT_MEMORY)
+        self.memory = memory or self._enough(_DEFAULT_FOR_REQUESTS, default_memory(threads))
         self.cache = self._cache(self.memory)
         """The bytes of blocks to keep."""
         self.for_workers = self._for_workers(self.memory)
@@ -77,6 +83,10 @@ class Budget:
         """Return whether rows of so many stored bytes are like those that were measured."""
         return self.decoded is not None and stored <= 2 * rows * self._stored_lately
 
+    def is_quick(self, rows: int) -> bool:
+        """Return whether so many rows take too little time by the clock for any limit on work."""
+        return rows * self._time < self._work_limit / 2
+
     def cost(self, rows: int, uncached: int) -> int:
         """Return the memory of a request that reads so many bytes past the cache.
 
@@ -89,10 +99,10 @@ class Budget:
         """Return how many batches to ask for together."""
         if self.decoded is None or self.pieces > 1:
             return 1
-        share = self.for_requests / (6 * self._threads)
+        share = self.for_requests / (4 * self._threads)
         rows = min(
             min(self._request_size, share) / max(self._stored_lately, self.decoded, _ROW_PLAN),
-            3 * share / max(1, self._scratch),
+            2 * share / max(1, self._scratch),
             self._work_limit / self._work,
             _REQUEST_TIME / self._time,
         )

@@ -17,7 +17,7 @@ from feedline.datasets.decoding import decode
 from feedline.jit.memory import Recycler
 from feedline.loader import sharding
 from feedline.loader.ahead import Ahead
-from feedline.loader.budget import DEFAULT_MEMORY, Budget, part_size
+from feedline.loader.budget import Budget, default_memory, part_size
 from feedline.loader.hints import report_repeated_work
 from feedline.loader.keeping import Keeping
 from feedline.loader.measuring import memory_for
@@ -110,7 +110,7 @@ class Loader(ShownAsCall):
             "threads", default_threads() if threads is None else threads, least=1
         )
         count = self._threads if processes is None else whole_number("processes", processes)
-        size = part_size(self._memory or DEFAULT_MEMORY, max(self._threads, count))
+        size = part_size(self._memory or default_memory(self._threads), max(self._threads, count))
         self._pool = ProcessPool(count, size, together=True)
         self._in_processes = table_of(dataset).uses_processes()
         if self._in_processes:  # Each process is kept at work by a thread.

@@ -264,6 +264,7 @@ class Pipeline:
             account,
             cost,
             evicted,
+            self._budget.is_quick(len(request)),
         )
 
     def _start_reading(self) -> Claimed:

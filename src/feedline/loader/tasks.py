@@ -58,6 +58,8 @@ class Task:
     """The memory that it is expected to take, or 0 once it is done."""
     evicted: int
     """The bytes that its claims took out of the cache, and that earlier requests may still hold."""
+    quick: bool
+    """Whether it should end so soon that its time on a core need not be known."""
     alone: bool = False
     """Whether it is a single batch that has all the room to itself."""
     future: Future[Result] | None = None
@@ -77,7 +79,9 @@ class Workshop:
     ) -> Result:
         """Decode a request, and `finish` its batches."""
         release_now_and_then()
-        work, began, result = work_clock(), time.perf_counter(), Result()
+        # Asking for a thread's time has Linux switch threads, while this one holds the GIL.
+        clock = time.perf_counter if task.quick else work_clock
+        work, began, result = clock(), time.perf_counter(), Result()
         with self.meter.serving() as result.spent, charging(task.account):
             try:
                 with self.recycler.serving(), self.pool.serving(), wanted_until(closed):
@@ -88,7 +92,7 @@ class Workshop:
         # Work that ends after an overrun may lack a part that it shared with the one cut short.
         result.batches = None if task.account.quota.exceeded else batches
         task.cost = 0
-        result.work, result.time = work_clock() - work, time.perf_counter() - began
+        result.work, result.time = clock() - work, time.perf_counter() - began
         return result
 
     def _batches(

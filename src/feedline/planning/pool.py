@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.core.types import Array, Ints
+from feedline.jit import memory
 from feedline.jit.hashing import mix_all, scatter, skipped
-from feedline.jit.kernel import brief_kernel
+from feedline.jit.kernel import brief_kernel, lock_again, unlock_for
 from feedline.storage.numbers import Numbers
 
 _CANDIDATES = 64
@@ -83,7 +84,7 @@ class Pool:
         """Return the rows and keys of one rank's `share` of `count` steps of `size` rows."""
         if self._spread is None or len(self._spread) != size:
             self._spread = np.sort(self.stride * np.arange(size) % len(self.rows))
-        indices = np.empty((count, len(share)), np.int64)
+        indices = memory.empty((count, len(share)), np.int64)
         first, jump = self._index(position), self.stride * size % len(self.rows)
         _rotate(self._spread, first, jump, len(self.rows), share.start, indices)
         return self._rows_at(indices.reshape(-1)), np.full(indices.size, self.key)
@@ -160,6 +161,7 @@ def _largest_term(numerator: int, denominator: int) -> int:
 @brief_kernel
 def _rotate(spread: Ints, first: int, jump: int, size: int, start: int, indices: Ints) -> None:
     """Fill in each step's sorted indices from `start` on. They are `spread`, turned by `first`."""
+    state = unlock_for(indices.size)
     for step in range(len(indices)):
         low, high = 0, len(spread)
         while low < high:  # Find the first that wraps around, and so becomes the least.
@@ -170,6 +172,7 @@ def _rotate(spread: Ints, first: int, jump: int, size: int, start: int, indices:
             index = spread[at - len(spread) if at >= len(spread) else at] + first
             indices[step, i] = index - size if index >= size else index
         first = (first + jump) % size
+    lock_again(state)
 
 
 @brief_kernel

@@ -5,6 +5,8 @@ not in memory and assigns them to new chunks, but reads nothing. `Claim.records`
 and reads whichever of its chunks no other worker has begun.
 """
 
+import itertools
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +20,8 @@ from feedline.jit.kernel import brief_kernel, lock_again, unlock_for
 from feedline.jit.native import array_at
 from feedline.storage.chunks import CHUNK_SIZE, BlockFiles, Chunk
 from feedline.storage.slots import PLACE_BITS, PLACE_MASK, SlotTable
+
+_address, _records = operator.attrgetter("address"), operator.attrgetter("_records")
 
 
 @dataclass
@@ -153,11 +157,14 @@ class Claim:
             copies.append(chunk.records()[places].copy())
             table[mine] = copies[-1].table
             known.append((mine, chunk.offsets(places)))
-        for chunk in chunks:
+        # A pool has dozens of chunks, which nearly every request finds read.
+        unread = list(itertools.filterfalse(_address, chunks))
+        for chunk in unread:
             chunk.read_unless_begun()
-        owners = [chunk.records() for chunk in chunks]
-        addresses = np.array([chunk.address for chunk in chunks], np.int64)
-        records = Spans(table, (owners, copies))
+        for chunk in unread:
+            chunk.records()
+        addresses = np.fromiter(map(_address, chunks), np.int64, len(chunks))
+        records = Spans(table, (list(map(_records, chunks)), copies))
         if (_gather(self.slots, first, addresses, table) or copies) and check:
             self.files.check_faults(records)
 

@@ -124,6 +124,6 @@ class Chunk(ABC):
                     reader = current_account()
                     with charging(None if self.cached else reader):
                         records = self.read_for(reader)
-                    self.address, self._records = address_of(records.table), records
+                    self._records, self.address = records, address_of(records.table)
                     byte_counter()(self.stored_size - self.downloaded)
         return self._records

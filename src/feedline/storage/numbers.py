@@ -226,7 +226,7 @@ def _restored(distances: Array, bases: Ints | None) -> Numbers:
 @brief_kernel
 def _count_less(bases: Ints, distances: Array, values: Ints) -> None:
     """Replace each value by how many numbers are less. A group's base is its first number."""
-    state = unlock_for(len(values))
+    state = unlock_for(len(values) << 3)  # It takes a hundred nanoseconds for each.
     for i in range(len(values)):
         group, size = 0, len(bases)
         while size > 1:

@@ -32,7 +32,7 @@ from feedline.storage.layout import Layout
 from feedline.storage.numbers import Numbers
 
 _LARGE_PIECE = 32  # Tokens. Its place then takes a small part of its memory.
-_AT_ONCE = 1 << 20  # Tokens of documents that are decoded together.
+_AT_ONCE = 1 << 20  # Tokens of documents that are decoded together, or twice those of a request.
 _CHECKED = 4096  # At most so many documents are read twice, to see that a function repeats.
 _LONG = 4096  # Of a document with more tokens, and over two rows, only the wanted piece is read.
 _MARKS = {"_segment": np.int32, "_position": np.int32, "_mask": bool}
@@ -146,14 +146,16 @@ class Packed(View):
         tokens, parts, short = self._given.tokens(pieces.rows), list[_Part](), None
         # Many requests wait at once, so the places of small pieces are worked out only when due.
         large = len(which) * _LARGE_PIECE < len(rows) * self._lines[0].length
-        known = self._layouts(rows, which, owners, tokens) if large else None
+        layouts = self._layouts(rows, which, owners, tokens) if large or self._stepped else {}
+        known = layouts if large else None
         if self._stepped and (long := tokens.max(axis=1) > self._long).any():
             own, short = np.flatnonzero(long), np.flatnonzero(~long)
-            layouts = self._layouts(rows, which[own], owners[own], tokens[own])
             for k, layout in enumerate(layouts.values()):
-                parts.append(self._cut(k, layout, tokens[own, k], own, pieces.select(own), cache))
+                cut = self._cut(k, layout[own], tokens[own, k], own, pieces.select(own), cache)
+                parts.append(cut)
             pieces, tokens = pieces.select(short), tokens[short]
-        for group, wanted, members in _groups(pieces, tokens) if len(pieces) else ():
+        at_once = max(_AT_ONCE, 2 * len(rows) * sum(line.length for line in self._lines))
+        for group, wanted, members in _groups(pieces, tokens, at_once) if len(pieces) else ():
             inner = Request(pieces.rows[wanted], pieces.keys[wanted], [0, len(wanted)])
             job = self.table.prepare(inner, cache)
             parts.append(_Part(inner.rows, job, group if short is None else short[group], members))
@@ -244,16 +246,18 @@ class Packed(View):
         return line.length - self._ended[name] if self._truncates else 1 << 62
 
 
-def _groups(pieces: Request, tokens: Ints) -> Iterator[tuple[Ints | slice, Ints, Ints]]:
+def _groups(
+    pieces: Request, tokens: Ints, at_once: int
+) -> Iterator[tuple[Ints | slice, Ints, Ints]]:
     """Yield pieces to fill together, those whose documents to decode, and which each needs."""
     one_epoch = (pieces.keys == pieces.keys[0]).all()
     names = pieces.rows if one_epoch else pieces.row_keys()
     _, wanted, members = np.unique(names, return_index=True, return_inverse=True)
-    starts = offsets_of(tokens[wanted].sum(axis=1))[:-1]
-    cuts = np.flatnonzero(np.diff(starts // _AT_ONCE, prepend=-1))
-    if len(cuts) == 1:
+    if tokens.sum() <= at_once:
         yield slice(None), wanted, members
         return
+    starts = offsets_of(tokens[wanted].sum(axis=1))[:-1]
+    cuts = np.flatnonzero(np.diff(starts // at_once, prepend=-1))
     for first, last in itertools.pairwise([*cuts, len(wanted)]):
         own = np.flatnonzero((members >= first) & (members < last))
         yield own, wanted[first:last], members[own] - first

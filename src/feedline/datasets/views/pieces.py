@@ -3,6 +3,7 @@
 from feedline.core.types import Array, Bytes, Flags, Ints
 from feedline.jit.kernel import kernel
 from feedline.jit.native import copy_bytes
+from feedline.jit.streaming import end_streams, stream_bytes
 
 
 @kernel
@@ -22,8 +23,9 @@ def copy_pieces(
         row, place, skip, size = pieces[i]
         start, to = offsets[members[i]] + skip, (row * length + place) * item
         stored = min(size, kept[members[i]] - skip)
-        copy_bytes(out, to, values, start * item, stored * item)
+        stream_bytes(out, to, values, start * item, stored * item)
         copy_bytes(out, to + stored * item, ending, 0, (size - stored) * item)
+    end_streams()
 
 
 @kernel
