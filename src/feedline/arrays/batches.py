@@ -54,9 +54,13 @@ def columns_of(batch: Nest) -> Iterator[Column]:
 
 def misfit_in(batch: Nest, rows: int) -> str | None:
     """Describe the first thing in what a user's code gave that is no column of so many rows."""
-    for column in columns_of(batch):
+    for column in batch.values() if type(batch) is dict else columns_of(batch):
         if type(column) is np.ndarray and column.ndim and len(column) == rows:
             continue  # This runs for each column of each batch of a function.
+        if isinstance(column, (dict, tuple, Mapping)):
+            if found := misfit_in(column, rows):
+                return found
+            continue
         scalar = isinstance(column, str | bytes) or getattr(column, "ndim", 1) == 0
         if scalar or not hasattr(column, "__len__"):
             return f"{column!r:.80}"

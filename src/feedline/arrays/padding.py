@@ -12,7 +12,7 @@ from feedline.arrays.types import Column
 from feedline.core.errors import renumbering
 from feedline.core.types import Flags, Ints
 from feedline.jit import memory
-from feedline.jit.kernel import brief_kernel
+from feedline.jit.kernel import brief_kernel, lock_again, unlock_for
 
 
 def padded(values: Column, starts: Ints, stops: Ints, length: int, fill: Any = 0) -> Column:
@@ -80,6 +80,9 @@ def gathered(values: Column, rows: Ints, real: Flags, fill: Any) -> Column:
 
 @brief_kernel
 def _mark(starts: Ints, stops: Ints, real: Flags) -> None:
+    state = unlock_for(real.size >> 6)
     for row in range(len(starts)):
-        for i in range(real.shape[1]):
-            real[row, i] = i < stops[row] - starts[row]
+        count, own = stops[row] - starts[row], real[row]
+        for i in range(len(own)):
+            own[i] = i < count
+    lock_again(state)

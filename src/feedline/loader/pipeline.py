@@ -80,7 +80,7 @@ class Pipeline:
 
     def batches(self) -> Generator[tuple[Batch, int, dict[int, str] | None], None, None]:
         """Yield each batch, its number of rows, and the errors of any that were replaced."""
-        keeping = self._workshop.keeping
+        keeping, grace = self._workshop.keeping, 0.0
         try:
             self._top_up()
             while self._running:
@@ -105,24 +105,23 @@ class Pipeline:
             if self._dropped_error:
                 raise self._dropped_error
         except GeneratorExit:
-            self._let_workers_finish()
+            grace = _GRACE
             raise
         finally:
-            self._closed.set()
-            self._workers.shutdown(wait=False, cancel_futures=True)
-            self._advisor.close()
-            self._running.clear()
-            self._waiting, self._measuring, self._cache = None, None, BlockCache()
-            self._prepare = self._table.prepare  # This lets go of any sequences in progress.
+            self._close(grace)
 
-    def _let_workers_finish(self) -> None:
-        """After a `break`, the caller may delete the cache, which workers would then fill again."""
+    def _close(self, grace: float) -> None:
+        """After a `break`, the caller may delete the cache, so running work gets time to end."""
         self._closed.set()
         self._workers.shutdown(wait=False, cancel_futures=True)
-        end = time.monotonic() + _GRACE
-        for task in self._running:
-            while task.future and task.future.running() and time.monotonic() < end:
-                time.sleep(0.001)
+        self._advisor.close()
+        futures = [task.future for task in self._running if task.future]
+        self._running.clear()
+        self._waiting, self._measuring, self._cache = None, None, BlockCache()
+        self._prepare = self._table.prepare  # This lets go of any sequences in progress.
+        end = time.monotonic() + grace
+        while any(future.running() for future in futures) and time.monotonic() < end:
+            time.sleep(0.001)
 
     def _start_at(self, step: int, *, alone: bool) -> None:
         self._step, self._count, self._alone = step, 0, alone
@@ -199,7 +198,9 @@ class Pipeline:
             beyond = max(0, self._workshop.pool.shared_memory - budget.for_workers // 3)
             self._shared_memory.add(beyond * (not self._alone) - self._shared_memory.held)
         depth = 1 if self._in_caller else max(_LEAST_DEPTH, 3 * self._threads)
-        expected = sum(max(0, task.cost - task.account.held) for task in self._running if task.cost)
+        # Several requests in a row are planned in little more time than one, whose code is cold.
+        depth *= 3 * len(self._running) <= 2 * depth
+        expected = depth and sum(max(0, task.cost - task.account.held) for task in self._running)
         while len(self._running) < depth and not self._measuring:
             idle = not self._running and not delivering
             if quota.exceeded and not idle:

@@ -49,7 +49,7 @@ def _enter(
 
 @brief_kernel
 def _read(firsts: Ints, entries: Array, keys: Ints, lanes: Ints, clocks: Ints, cells: Ints) -> None:
-    steps = cells.shape[1]
+    steps, state = cells.shape[1], unlock_for(cells.size >> 2)
     for i in range(len(lanes)):
         first, stop, clock = firsts[lanes[i]], firsts[lanes[i] + 1], clocks[i]
         at, high = first, stop
@@ -64,3 +64,4 @@ def _read(firsts: Ints, entries: Array, keys: Ints, lanes: Ints, clocks: Ints, c
                 cells[0, step, i], cells[1, step, i] = row, step - begin
                 cells[2, step, i] = keys[number]
             at, begin = at + 1, end
+    lock_again(state)

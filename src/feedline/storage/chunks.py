@@ -1,17 +1,18 @@
 """What the block cache needs of a container: rows in blocks, and chunks that read those."""
 
 import functools
+import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
-from feedline.arrays.runs import offsets_of
 from feedline.arrays.spans import Spans
 from feedline.core.metering import Spending, byte_counter
 from feedline.core.options import MIB
 from feedline.core.types import Ints
+from feedline.jit.kernel import brief_kernel
 from feedline.jit.native import address_of
 from feedline.jit.quota import Account, charging, current_account
 from feedline.storage.layout import QUICKLY_MADE, Layout
@@ -47,11 +48,9 @@ class BlockFiles(ABC):
 
     def chunks(self, blocks: Ints) -> list["Chunk"]:
         """Share rising block numbers among chunks."""
-        starts = offsets_of(self.layout.sizes[blocks])[:-1]
-        if len(blocks) and starts[-1] < CHUNK_SIZE:
-            return [self.chunk(blocks)]
-        edges = np.flatnonzero(np.diff(starts // CHUNK_SIZE)) + 1
-        return [self.chunk(part) for part in np.split(blocks, edges) if len(part)]
+        edges = np.empty(len(blocks) + 1, np.int64)
+        edges = edges[: _divide(blocks, self.layout.sizes, CHUNK_SIZE, edges)]
+        return [self.chunk(blocks[a:b]) for a, b in itertools.pairwise(edges.tolist())]
 
     @functools.cached_property
     def guide(self) -> tuple[Ints, int]:
@@ -73,10 +72,10 @@ class Chunk(ABC):
     """Some blocks in one buffer. The first thread that needs them reads them."""
 
     def __init__(self, files: BlockFiles, blocks: Ints) -> None:
-        self.files, self.blocks, starts = files, blocks, files.layout.starts
-        self.starts = offsets_of(starts[blocks + 1] - starts[blocks])
+        self.files, self.blocks = files, blocks
+        self.starts = np.empty(len(blocks) + 1, np.int64)
         """Where each block's records start among the chunk's, and then their number."""
-        self.size = int(files.layout.sizes[blocks].sum())
+        self.size = _measure(blocks, files.layout.starts, files.layout.sizes, self.starts)
         self.address = 0
         """The address of the records' table, once they are read."""
         self.on_miss: Callable[[], None] = lambda: None
@@ -127,3 +126,25 @@ class Chunk(ABC):
                     self._records, self.address = records, address_of(records.table)
                     byte_counter()(self.stored_size - self.downloaded)
         return self._records
+
+
+@brief_kernel
+def _divide(blocks: Ints, sizes: Ints, most: int, edges: Ints) -> int:
+    """List and count the blocks that start in a new stretch of `most` bytes, and then the end."""
+    count = position = line = 0
+    for i in range(len(blocks)):
+        if position >= line:
+            edges[count], count, line = i, count + 1, (position // most + 1) * most
+        position += sizes[blocks[i]]
+    edges[count] = len(blocks)
+    return count + 1
+
+
+@brief_kernel
+def _measure(blocks: Ints, starts: Ints, sizes: Ints, own_starts: Ints) -> int:
+    """Fill in where each block's records start among those of `blocks`, and return their bytes."""
+    own_starts[0] = size = 0
+    for i in range(len(blocks)):
+        own_starts[i + 1] = own_starts[i] + starts[blocks[i] + 1] - starts[blocks[i]]
+        size += sizes[blocks[i]]
+    return size

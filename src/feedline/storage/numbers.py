@@ -244,7 +244,7 @@ def _count_less(bases: Ints, distances: Array, values: Ints) -> None:
 @brief_kernel
 def _look_up(bases: Ints, distances: Array, indices: Ints) -> bool:
     """Replace each index by its number. Returns whether all were in range."""
-    state, fits = unlock_for(len(indices) >> 4), True  # It takes a nanosecond or two for each.
+    state, fits = unlock_for(len(indices)), True
     for i in range(len(indices)):
         at = np.uint64(indices[i])
         if at < np.uint64(len(distances)):

@@ -16,7 +16,7 @@ from feedline.datasets.table import Job, Table, View
 from feedline.datasets.views.timing import timed_columns
 from feedline.jit import memory
 from feedline.jit.hashing import skipped
-from feedline.jit.kernel import brief_kernel
+from feedline.jit.kernel import brief_kernel, lock_again, unlock_for
 from feedline.jit.quota import outliving_the_request
 from feedline.planning.request import Request, Times
 from feedline.storage.blocks import BlockCache
@@ -236,7 +236,7 @@ def _list_sequences(
     `found` gets each row's sequence, which is 0 if it is idle, and `counts` its steps. The rest get
     each sequence's first row, the first and the end of its wanted steps, and the steps after those.
     """
-    count = 0
+    count, state = 0, unlock_for(len(rows))
     for i in range(len(rows)):
         found[i] = counts[i] = 0
         if rows[i] < 0:
@@ -248,4 +248,5 @@ def _list_sequences(
             count += 1
         end = min(offsets[i] + width, lengths[i])
         counts[i], ends[found[i]], left[found[i]] = end - offsets[i], end, lengths[i] - end
+    lock_again(state)
     return count

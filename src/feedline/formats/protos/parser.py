@@ -31,6 +31,9 @@ _VALUE_TYPES: dict[int, np.dtype[Any]] = {
     FLOATS: np.dtype(np.float32),
     INTEGERS: np.dtype(np.int64),
 }
+_WORD = {name: field[1] // 8 for name, field in (COLUMN.fields or {}).items()}
+_TOTALS = slice(_WORD["total"], _WORD["step_total"] + 1, _WORD["step_total"] - _WORD["total"])
+_EXTREMES = slice(_WORD["least"], _WORD["step_most"] + 1)
 _NO_OTHERS = np.zeros((1, 3), np.int64)
 _HEADROOM = 1.125
 _AS_RAW = ", or as Raw if those are the memory of an array"
@@ -54,16 +57,17 @@ class Parser:
         self.keys, self.kinds, self._counts = list(keys), list(kinds), list(counts)
         self._names = Spans.of([key.name.encode() for key in keys])
         self._table = key_table(self._names, [key.listed for key in keys])
-        self._blank = np.zeros(len(keys), COLUMN)
-        self._blank["kind"], self._blank["listed"] = kinds, [key.listed for key in keys]
-        self._blank["least"] = self._blank["step_least"] = np.iinfo(np.int32).max
-        self._blank["most"] = self._blank["step_most"] = ABSENT
+        blank = np.zeros(len(keys), COLUMN)
+        blank["kind"], blank["listed"] = kinds, [key.listed for key in keys]
+        blank["least"] = blank["step_least"] = np.iinfo(np.int32).max
+        blank["most"] = blank["step_most"] = ABSENT
         wanted = set(keys)
-        self._blank["one_form"] = [
+        blank["one_form"] = [
             not isinstance(name, SharedName) and (name, not listed) not in wanted
             for name, listed in keys
         ]
-        self._blank["unnested"] = not any(key.name in NESTING_KEYS for key in keys)
+        blank["unnested"] = not any(key.name in NESTING_KEYS for key in keys)
+        self._blank = blank.tobytes()
         # Values and steps per record, lately. A guess that is too low costs a second parse.
         self._rates = [(0.0, 0.0)] * len(keys)
 
@@ -83,29 +87,29 @@ class Parser:
         while True:
             columns, values, steps = self._allocate(rooms)
             counts = self.run(records, columns)
-            totals = columns[["total", "step_total"]].tolist()
+            words = _words_of(columns)
+            totals = words[:, _TOTALS].tolist()
             if all(t[0] <= r[0] and t[1] <= r[1] for t, r in zip(totals, rooms, strict=True)):
                 break
             rooms = totals
-        if rows:
+        if rows and None in self._counts:
             self._rates = [
                 (max(total / rows, 0.99 * rate[0]), max(step_total / rows, 0.99 * rate[1]))
                 for (total, step_total), rate in zip(totals, self._rates, strict=True)
             ]
         stored = []
-        for k, (least, most) in enumerate(columns[["least", "most"]].tolist()):
+        for k, (least, most, *of_steps) in enumerate(words[:, _EXTREMES].tolist()):
             found: Any = trimmed(values[k], totals[k][0])
             if self.kinds[k] == BYTES:
                 found = Spans(found, records.owner)
             if k in steps:
-                extremes = columns[["step_least", "step_most"]][k].item()
-                found = ValueLists(found, steps[k][: totals[k][1]], *extremes)
+                found = ValueLists(found, steps[k][: totals[k][1]], *of_steps)
             stored.append(ValueLists(found, counts[k], least, most))
         return stored
 
     def new_columns(self) -> Array:
         """Return the kernel's columns with no room for values, which it then only counts."""
-        return self._blank.copy()
+        return np.ndarray(len(self.keys), COLUMN, bytearray(self._blank))
 
     def run(self, records: Spans, columns: Array, others: Ints = _NO_OTHERS) -> Array:
         """Run the kernel, and return the count of each key in each record."""
@@ -150,13 +154,20 @@ class Parser:
         values = [
             memory.empty(r[0], _VALUE_TYPES[k]) for r, k in zip(rooms, self.kinds, strict=True)
         ]
-        columns["values"], columns["room"] = list(map(address_of, values)), list(map(len, values))
+        words = _words_of(columns)
+        words[:, _WORD["values"]] = list(map(address_of, values))
+        words[:, _WORD["room"]] = list(map(len, values))
         steps = {
             k: memory.empty(rooms[k][1], np.int32) for k, key in enumerate(self.keys) if key.listed
         }
         for k, array in steps.items():
-            columns[k]["steps"], columns[k]["step_room"] = address_of(array), len(array)
+            words[k, _WORD["steps"]], words[k, _WORD["step_room"]] = address_of(array), len(array)
         return columns, values, steps
+
+
+def _words_of(columns: Array) -> Ints:
+    """View the columns as rows of numbers, which NumPy handles ten times as fast as fields."""
+    return np.ndarray((len(columns), COLUMN.itemsize // 8), np.int64, columns)
 
 
 def parser_of(keys: Sequence[KeySpec]) -> Parser:
