@@ -6,20 +6,21 @@ from feedline.core.errors import ArgumentError
 from feedline.core.options import GIB, MIB, format_size
 from feedline.jit.quota import Quota
 from feedline.planning.plan import Plan
-from feedline.planning.segments import SegmentPlan
 from feedline.workers.pool import PART_SIZE
 
-_LEAST_DEFAULT, _DEFAULT_A_THREAD = GIB, 128 * MIB
+_LEAST_DEFAULT, _DEFAULT_A_THREAD = GIB, 192 * MIB
 _DEFAULT_FOR_REQUESTS = 256 * MIB  # The default grows if the pool would leave less.
 _SLACK = 8 * MIB  # For buffers that are mostly untouched, such as the scratch of a small picture.
 
 # A request aims at this much data, unless it would take this long on a core, or by the clock.
-# Python takes about half a millisecond for each, all of it with the GIL.
-_REQUEST_SIZE = 32 * MIB
+# Each one holds the GIL for most of a millisecond, since the one before has emptied the caches.
+_REQUEST_SIZE = 48 * MIB
 _REQUEST_WORK = 0.025
 _PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
 _REQUEST_TIME = 1.0
 _MOST_BATCHES = 512
+# So many requests ahead, or bytes of them, hide the reading of a new pool from a training loop.
+_DEEP, _DEEP_SIZE = 10, 256 * MIB
 _LEAST_AHEAD = 64 * MIB
 _ROW_PLAN = 64  # Bytes that a row's number, key, slot and span take.
 _FINER = 4  # Each attempt at a batch takes so many times more pieces,
@@ -54,8 +55,6 @@ class Budget:
         self.largest_batch = min(
             batching.batch_size, len(plan.order) * (batching.epochs or 1 << 40)
         )
-        # Following sequences from one request to the next costs as much again.
-        self._request_size = _REQUEST_SIZE * (2 if isinstance(plan, SegmentPlan) else 1)
         self._pool, self._listed = plan.pool_needs()
         self.memory = memory or self._enough(_DEFAULT_FOR_REQUESTS, default_memory(threads))
         self.cache = self._cache(self.memory)
@@ -101,12 +100,17 @@ class Budget:
             return 1
         share = self.for_requests / (4 * self._threads)
         rows = min(
-            min(self._request_size, share) / max(self._stored_lately, self.decoded, _ROW_PLAN),
+            min(_REQUEST_SIZE, share) / max(self._stored_lately, self.decoded, _ROW_PLAN),
             2 * share / max(1, self._scratch),
             self._work_limit / self._work,
             _REQUEST_TIME / self._time,
         )
         return max(1, min(int(rows / self._batch_size), _MOST_BATCHES))
+
+    def depth(self) -> int:
+        """Return how many requests to keep under way, where memory allows."""
+        size = self.batches_per_request() * self._batch_size * (self.decoded or 0)
+        return max(3 * self._threads, min(_DEEP, int(_DEEP_SIZE / max(1, size))))
 
     def learn(self, rows: int, stored: int, size: int, peak: int, work: float, time: float) -> None:
         """Take note of a request's result, its peak, and its seconds on a core and by the clock."""

@@ -32,7 +32,6 @@ from feedline.storage.blocks import BlockCache, Claimed
 from feedline.storage.chunks import Chunk
 from feedline.storage.freshness import Freshness
 
-_LEAST_DEPTH = 10  # Requests ahead: enough to hide the reading of a new pool from a training loop.
 _GRACE = 0.3  # Seconds. Stalled work is left to end by itself.
 
 
@@ -197,7 +196,7 @@ class Pipeline:
         if budget.for_workers:  # Large rows leave more of it in use than was set aside.
             beyond = max(0, self._workshop.pool.shared_memory - budget.for_workers // 3)
             self._shared_memory.add(beyond * (not self._alone) - self._shared_memory.held)
-        depth = 1 if self._in_caller else max(_LEAST_DEPTH, 3 * self._threads)
+        depth = 1 if self._in_caller else budget.depth()
         # Several requests in a row are planned in little more time than one, whose code is cold.
         depth *= 3 * len(self._running) <= 2 * depth
         expected = depth and sum(max(0, task.cost - task.account.held) for task in self._running)
