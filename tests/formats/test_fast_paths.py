@@ -33,10 +33,10 @@ def test_a_run_of_varints_is_decoded_a_window_at_a_time():
 
 
 @needs_processor("AVX512VBMI2")
-def test_varints_are_spread_by_vector_instructions():
+def test_varints_are_decoded_by_vector_instructions():
     # The plain loop takes only the last values, for which a whole vector has no room.
-    short = with_replaced(varints._read_short_varints, trailing_zeros=helper(lambda ends: -2))
-    values = read_pairs(with_replaced(varints.read_varints, uncached, _read_short_varints=short))
+    skip = helper(lambda data, start, stop, values, count: True)
+    values = read_pairs(with_replaced(varints.read_varints, uncached, _read_short_varints=skip))
     assert values[:320] == list(range(128, 448))
 
 

@@ -1,5 +1,6 @@
 """Errors, threads and memory while a pass runs."""
 
+import itertools
 import re
 import signal
 import sys
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.arrays.owners import owner_of_memory
+from feedline.loader import budget, pipeline
 from tests.support.numbered import FIELDS, flat, numbers, write_numbered
 from tests.support.processes import (
     PEAK_MEMORY,
@@ -64,6 +67,35 @@ def test_threads_end_when_a_pass_is_left(tmp_path):
     for thread in set(threading.enumerate()) - before:
         thread.join(10)
         assert not thread.is_alive()
+
+
+def test_a_function_that_is_running_ends_before_a_break_returns(monkeypatch):
+    monkeypatch.setattr(pipeline, "_GRACE", 60)
+    begun, ended = threading.Event(), []
+
+    def slow(batch):
+        if batch["n"][0] == 1:
+            begun.set()
+            time.sleep(0.2)
+            ended.append(1)
+        return batch
+
+    for _ in fl.Loader(fl.from_arrays({"n": np.arange(2)}).map(slow), 1, threads=2):
+        assert begun.wait(60)
+        break
+    assert ended == [1]
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_small_batches_travel_many_mebibytes_at_a_time_on_any_number_of_threads(
+    threads, monkeypatch
+):
+    monkeypatch.setattr(budget, "_REQUEST_WORK", 60)
+    monkeypatch.setattr(budget, "_REQUEST_TIME", 60)
+    dataset = fl.from_arrays({"x": np.zeros((1024, 1 << 14), np.uint8)})
+    endless = fl.Loader(fl.concat([dataset] * 8), 8, epochs=None, threads=threads)
+    shared = [owner_of_memory(batch["x"]).nbytes for batch in itertools.islice(endless, 1500)]
+    assert 24 << 20 < max(shared) <= 48 << 20
 
 
 def test_too_little_memory_is_refused_with_a_figure_that_works(tmp_path):

@@ -98,10 +98,10 @@ class Budget:
         """Return how many batches to ask for together."""
         if self.decoded is None or self.pieces > 1:
             return 1
-        share = self.for_requests / (4 * self._threads)
+        share = self.for_requests / (6 * self._threads)
         rows = min(
             min(_REQUEST_SIZE, share) / max(self._stored_lately, self.decoded, _ROW_PLAN),
-            2 * share / max(1, self._scratch),
+            3 * share / max(1, self._scratch),
             self._work_limit / self._work,
             _REQUEST_TIME / self._time,
         )

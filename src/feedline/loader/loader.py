@@ -72,7 +72,8 @@ class Loader(ShownAsCall):
         processes: The number of processes that run `map_rows`, by default as many as `threads`.
             With 0, such a dataset is read on the caller's own thread, where a debugger works.
         memory: A limit on all that the loader holds: the shuffle pool, scratch space and queued
-            batches. By default it is 1 GiB, or more if the pool would leave less than 256 MiB.
+            batches. By default it is 192 MiB for each thread and at least 1 GiB, or more if the
+            pool would leave less than 256 MiB.
 
     Raises:
         ArgumentError: The options cannot work together, or during a pass, a batch does not fit into

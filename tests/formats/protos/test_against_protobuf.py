@@ -237,3 +237,17 @@ def test_the_extremes_of_each_type():
     batch = fl.parse([example(i=integers, f=floats)])
     assert batch["i"][0].tolist() == integers
     assert batch["f"][0].tobytes() == floats.tobytes()
+
+
+@pytest.mark.parametrize("longest", range(1, 11))
+def test_long_lists_of_integers_of_mixed_sizes(longest):
+    draw, rows = random.Random(longest), []
+    for count in [*range(130), 1000, 5000]:
+        usual = draw.randint(1, longest)
+        sizes = [longest if draw.random() < 0.03 else draw.randint(1, usual) for _ in range(count)]
+        words = [draw.getrandbits(min(64, 7 * size)) for size in sizes]
+        rows.append(np.array(words, np.uint64).view(np.int64).tolist())
+    records = [example(x=np.array(row, np.int64)) for row in rows]
+    assert as_lists(fl.parse(records, {"x": fl.Ragged("int64")})["x"]) == rows
+    for record, row in list(zip(records, rows, strict=True))[1::8]:  # These have no room to spare.
+        assert fl.parse([record], {"x": fl.Fixed("int64", len(row))})["x"].tolist() == [row]
