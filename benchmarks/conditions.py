@@ -142,7 +142,18 @@ def threads(runner, workloads, peers):
         _cache_afresh(runner.files(workload))
         rounds = [gains(workload) for _ in range(3)]  # One round can be 15% out.
         together, apart = map(statistics.median, zip(*rounds, strict=True))
-        yield {"workload": workload.name, "threads": together, "must": 1.8, "processes": apart}
+        row = {"workload": workload.name, "threads": together, "processes": apart}
+        yield row | {"share": together / apart, "must": 0.93, "goal": 0.97}
+
+
+def gil(runner, workloads, peers):
+    """Per cent of processor time with the GIL held, on one core"""
+    spy = {"py_spy": str(runner.peer_python().with_name("py-spy"))}
+    spy["spare_core"] = max(os.sched_getaffinity(0))
+    for workload in _reading(workloads):
+        _cache_afresh(runner.files(workload))
+        rate = runner.best("feedline", workload, "gil", cores=[0, 1], **spy)["rate"]
+        yield {"workload": workload.name, "held": 100 / rate, "must": 8, "goal": 4}
 
 
 def _split(file, folder, count):
@@ -154,7 +165,7 @@ def _split(file, folder, count):
         yield str(piece)
 
 
-CONDITIONS = {f.__name__: f for f in (steady, cold, busy, batch_sizes, start, scale, threads)}
+CONDITIONS = {f.__name__: f for f in (steady, cold, busy, batch_sizes, start, scale, threads, gil)}
 CONDITIONS["views"] = views
 CONDITIONS["long_rows"] = long_rows
 CONDITIONS["index"] = index

@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.gil import held_share
+
 LEAST_PASSES, LEAST_SECONDS, ENOUGH_SECONDS = 3, 1.5, 5.0
 STEP_SECONDS, BUSY_STEPS = 0.03, 100
 
@@ -105,6 +107,9 @@ def measure(library, job):
     result = {"content": content(library, batches)}
     if mode == "busy":
         return result | {"rate": 1 / train(batches), "ready": 1 / train([None])}
+    if mode == "gil":
+        share = held_share(lambda: drain(batches), job["py_spy"], job["spare_core"])
+        return result | {"rate": 1 / share}
     if mode == "steady":
         return result | {"rate": rows / repeat(lambda: drain(batches))}
     batches = None  # Its memory must not count.
