@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import subprocess
+import tempfile
 import time
 
 RATE, SECONDS = 500, 6
@@ -22,10 +23,12 @@ def held_share(one_pass, py_spy, spare_core):
     ctypes.CDLL(None).prctl(_SET_PTRACER, os.getpid(), 0, 0, 0)
     options = f"--gil --nonblocking --rate {RATE} --duration {SECONDS} --pid {os.getpid()}"
     command = ["taskset", "-c", str(spare_core), py_spy, "record", *options.split()]
-    spy = subprocess.Popen([*command, "-f", "raw", "-o", os.devnull], stdout=-1, text=True)
-    work, began = time.process_time(), time.perf_counter()
-    while spy.poll() is None:
-        one_pass()
-    busy = (time.process_time() - work) / (time.perf_counter() - began)
-    counts = re.search(r"Samples: (\d+) Errors: (\d+)", spy.stdout.read())
-    return sum(map(int, counts.groups())) / (RATE * SECONDS * busy)
+    with tempfile.NamedTemporaryFile("r") as stacks:
+        spy = subprocess.Popen([*command, "-f", "raw", "-o", stacks.name], stdout=-1, text=True)
+        work, began = time.process_time(), time.perf_counter()
+        while spy.poll() is None:
+            one_pass()
+        busy = (time.process_time() - work) / (time.perf_counter() - began)
+        held = sum(int(line.split()[-1]) for line in stacks)
+    failed = int(re.search(r"Errors: (\d+)", spy.stdout.read())[1])
+    return (held + failed) / (RATE * SECONDS * busy)
