@@ -163,7 +163,7 @@ def test_faults_change_no_batch_and_a_state_moves_between_disk_and_store(
 def test_a_lasting_fault_is_an_error_even_when_damage_is_skipped(
     tmp_path, upload, proxy, monkeypatch, fault, words
 ):
-    url = upload(write_numbered(tmp_path, 3000, padding=400, shards=1), "public").replace(
+    url = upload(write_numbered(tmp_path, 12_000, padding=400, shards=1), "public").replace(
         "s3:/", f"http://127.0.0.1:{proxy.port}"
     )
     dataset = fl.open(f"{url}/part-0000", FIELDS, on_error="skip")

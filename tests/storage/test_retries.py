@@ -1,8 +1,6 @@
 """Outages, against a small server on loopback that speaks HTTP and a little of S3."""
 
 import email.utils
-import http.server
-import re
 import signal
 import threading
 import time
@@ -11,67 +9,23 @@ import pytest
 
 import feedline as fl
 from tests.support import s3
-from tests.support.numbered import FIELDS, flat, numbers, write_numbered
+from tests.support.numbered import FIELDS, rows_of, write_numbered
 from tests.support.processes import assert_interrupted, start_script
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
-    def serve(self):
-        server, path = self.server, self.path.partition("?")[0].removeprefix("/bucket").lstrip("/")
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if (status := server.fault(self)) is not None:
-            server.refused += 1
-            if status:
-                self.reply(status, b"", server.advice)
-        elif self.command == "PUT":
-            server.files[path] = body
-            self.reply(200, b"", {})
-        elif "list-type" in self.path:
-            item = (
-                "<Contents><Key>{}</Key><Size>{}</Size>"
-                "<LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
-            )
-            items = "".join(item.format(key, len(data)) for key, data in server.files.items())
-            self.reply(200, f"<ListBucketResult>{items}</ListBucketResult>".encode(), {})
-        elif (data := server.files.get(path)) is None:
-            self.reply(404, b"", {})
-        elif "Range" in self.headers:
-            first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
-            part = data[first : last + 1]
-            span = f"bytes {first}-{first + len(part) - 1}/{len(data)}"
-            self.reply(206, part, {"Content-Range": span})
-        else:
-            self.reply(200, data, {})
-
-    def reply(self, status, body, headers):
-        self.send_response(status)
-        usual = {"ETag": "1", "Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
-        for name, value in (usual | headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_GET = do_PUT = serve
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def server(tmp_path, monkeypatch):
+def server(cloud, monkeypatch):
     """`server.fault(request)` gives a status to answer with, 0 to hang up, or None to serve."""
-    pytest.importorskip("obstore")
-    write_numbered(tmp_path, 300, shards=2)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-        server.fault, server.advice, server.refused = lambda _: None, {}, 0
-        server.url = f"http://127.0.0.1:{server.server_address[1]}"
-        for name, value in s3.environment(server.server_address[1]).items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+
+    def before(request):
+        if (status := cloud.fault(request)) is not None:
+            cloud.refused += 1
+            request.reply(status, b"", cloud.advice) if status else request.hang_up()
+
+    cloud.before, cloud.fault, cloud.advice, cloud.refused = before, lambda _: None, {}, 0
+    for name, value in s3.KEYS.items():
+        monkeypatch.setenv(name, value)
+    return cloud
 
 
 def outage(server, seconds, status, hits=lambda request: True):
@@ -85,10 +39,6 @@ def outage(server, seconds, status, hits=lambda request: True):
         return None
 
     server.fault = fault
-
-
-def rows_of(source, **options):
-    return flat(numbers(fl.Loader(fl.open(source, FIELDS, **options), 64)))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +62,7 @@ def test_every_kind_of_request_outlasts_an_outage(server, monkeypatch, status, h
 
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_heeded(server, monkeypatch, as_date):
-    dataset = fl.open(f"{server.url}/part-0000", FIELDS)
+    dataset = fl.open(f"{server.url if as_date else 's3://bucket'}/part-0000", FIELDS)
     monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "2")
     later = email.utils.formatdate(time.time() + 2, usegmt=True)
     server.advice = {"Retry-After": later if as_date else "1"}
@@ -138,6 +88,7 @@ def test_a_final_answer_is_asked_for_once(server, status):
 
 def test_shared_indexes_that_are_down_are_waited_for_once(server, monkeypatch, tmp_path):
     monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "0.1")
+    write_numbered(tmp_path, 300, shards=2)
     server.fault = lambda _: 500
     assert rows_of(tmp_path / "part-0000", index="s3://bucket/down")[:3] == [0, 1, 2]
     refused = server.refused
@@ -148,7 +99,6 @@ def test_shared_indexes_that_are_down_are_waited_for_once(server, monkeypatch, t
 @pytest.mark.parametrize("when", ["opening", "loading"])
 def test_ctrl_c_ends_the_process_in_an_outage(server, monkeypatch, when):
     monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "600")
-    monkeypatch.setenv("FEEDLINE_CACHE_REMOTE", "0")
     script = """
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -169,3 +119,24 @@ def test_ctrl_c_ends_the_process_in_an_outage(server, monkeypatch, when):
             assert_interrupted(process, timeout=60)
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_ctrl_c_ends_the_process_in_a_stall(server, monkeypatch, scheme):
+    monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "600")
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        fl.open(sys.argv[1:])
+    """
+    stalled, over = threading.Event(), threading.Event()
+    server.before = lambda _: (stalled.set(), over.wait())
+    place = server.host if scheme == "http" else "bucket"
+    with start_script(script, *(f"{scheme}://{place}/{name}" for name in server.files)) as process:
+        try:
+            assert stalled.wait(120)
+            process.send_signal(signal.SIGINT)
+            assert_interrupted(process, timeout=60)
+        finally:
+            process.kill()
+            over.set()

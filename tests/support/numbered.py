@@ -21,3 +21,7 @@ def numbers(batches):
 
 def flat(lists):
     return [item for items in lists for item in items]
+
+
+def rows_of(source, **options):
+    return flat(numbers(fl.Loader(fl.open(source, FIELDS, **options), 64)))

@@ -52,7 +52,7 @@ def submit(executor: ThreadPoolExecutor, work: Callable[[], R]) -> Future[R]:
     """
     threads = executor._threads
     full = len(threads) >= executor._max_workers
-    if (full or _has_room_for_thread()) and (future := _queued(executor, work)):
+    if (full or has_room_for_thread()) and (future := _queued(executor, work)):
         return future
     if threads:
         executor._max_workers = len(threads)
@@ -91,7 +91,7 @@ def _queued(executor: ThreadPoolExecutor, work: Callable[[], R]) -> Future[R] | 
             return None
 
 
-def _has_room_for_thread() -> bool:
+def has_room_for_thread() -> bool:
     """Return whether a new thread would get a heap under `ulimit -v`. If not, glibc aborts."""
     if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         with contextlib.suppress(OSError):  # Only Linux has the file, and enforces the limit.

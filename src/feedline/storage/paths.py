@@ -1,7 +1,9 @@
 """From what users pass as a `source` to the files that it names."""
 
+import contextlib
 import functools
 import glob
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,8 +12,10 @@ from typing import TypeAlias, TypeVar
 
 from feedline.core.errors import ArgumentError, Error, MissingFileError, StorageError, printable
 from feedline.storage.remote import AnyPath, RemotePath
+from feedline.storage.retries import DeniedError
 from feedline.storage.shard_sets import ON_PURPOSE, Match, broken_sets, rival_sets, shard_of
 from feedline.storage.side_files import is_beside_records
+from feedline.storage.urls import SCHEMES
 from feedline.storage.waiting import IN_FLIGHT, map_stoppably
 
 T = TypeVar("T")
@@ -37,7 +41,7 @@ def find_files(
         [source] if isinstance(source, str | bytes) or not isinstance(source, Iterable) else source
     )
     named = list(map(as_path, items))
-    absent([path for path in named if isinstance(path, RemotePath) and not _is_pattern(path)])
+    doubtful([path for path in named if isinstance(path, RemotePath) and not _is_pattern(path)])
     if not named:
         raise ArgumentError("source is an empty list. Give at least one path or pattern.")
     files: list[AnyPath] = []
@@ -64,7 +68,7 @@ def as_path(path: object) -> AnyPath:
     if not isinstance(name, str) or not name or "\0" in name:
         shown = f"a {type(path).__name__}" if ":/" in repr(path) else f"{path!r:.200}"
         raise ArgumentError(f"Expected a path, as a string or a Path, not {shown}.")
-    if re.match(r"(https?|s3|gs|az):/(?!/)", name):
+    if re.match(rf"({'|'.join(SCHEMES)}):/(?!/)", name):
         raise ArgumentError("A Path drops one of a URL's two slashes. Pass the URL as a string.")
     if re.match(r"\w+://", name):
         return RemotePath.parse(name)
@@ -81,10 +85,42 @@ def shard_paths(path: AnyPath, shards: int | None = None) -> list[AnyPath] | Non
     return [path.with_name(f"{stem}-{i:05d}-of-{shards:05d}{suffix}") for i in range(shards)]
 
 
+def stands_for_files(path: AnyPath) -> bool:
+    """Return whether a path is written as `name@N` or as a pattern."""
+    return bool(_SHARDED.fullmatch(path.name)) or _is_pattern(path)
+
+
 def absent(paths: Sequence[AnyPath]) -> list[AnyPath]:
     """Return the paths that are no files. Remote ones are asked about together, and remember."""
-    found = map_waiting(lambda path: path.is_file(), paths, paths)
-    return [path for path, there in zip(paths, found, strict=True) if not there]
+    return _failing(lambda path: path.is_file(), paths)
+
+
+def doubtful(paths: Sequence[AnyPath]) -> list[AnyPath]:
+    """Return the paths that are absent or denied. That must never be a reason to leave rows out."""
+
+    def is_there(path: AnyPath) -> bool:
+        with contextlib.suppress(DeniedError):
+            return path.is_file()
+        return False
+
+    return _failing(is_there, paths)
+
+
+def has_optional(path: AnyPath) -> bool:
+    """Return whether there is a file that may be left out, and on which no row depends.
+
+    Where listing is not allowed, a missing file is denied as a forbidden one is.
+    """
+    try:
+        return path.is_file()
+    except DeniedError:
+        assert isinstance(path, RemotePath)
+        if (listed := path.parent.listing()) is None:
+            warning = "%s is missing, or access to it is denied. feedline goes on without it."
+            logging.getLogger("feedline").warning(warning, printable(path))
+        elif path in listed:
+            raise
+        return False
 
 
 def map_waiting(work: Callable[[T], R], items: Sequence[T], places: Iterable[AnyPath]) -> list[R]:
@@ -102,6 +138,11 @@ def storage_error(action: str, path: PathLike, error: OSError) -> StorageError:
         f"Cannot {action} {printable(path)}: {error.strerror or error}. Check the path, its "
         "permissions and its disk."
     )
+
+
+def _failing(test: Callable[[AnyPath], bool], paths: Sequence[AnyPath]) -> list[AnyPath]:
+    passed = map_waiting(test, paths, paths)
+    return [path for path, passes in zip(paths, passed, strict=True) if not passes]
 
 
 def _is_pattern(path: AnyPath) -> bool:
@@ -141,10 +182,13 @@ def _expand(
 ) -> tuple[list[AnyPath], str | None]:
     """Return the files of one item of a source, and any pattern that their names had to match."""
     name = printable(path)
-    if path.is_dir():
-        return _data_files(path.iterdir(), f"The folder {name} holds", on_fault, is_side), "*"
-    if path.is_file() if isinstance(path, RemotePath) else os.path.lexists(path):
-        return [path], None
+    # Where listing is not allowed, a name that only stands for others is denied. Those others
+    # are then asked for, and a denial of any of them is an error.
+    with contextlib.suppress(*[DeniedError] if stands_for_files(path) else []):
+        if path.is_dir():
+            return _data_files(path.iterdir(), f"The folder {name} holds", on_fault, is_side), "*"
+        if path.is_file() if isinstance(path, RemotePath) else os.path.lexists(path):
+            return [path], None
     if shards := shard_paths(path):
         if missing := absent(shards):
             (refuse if missing == shards else on_fault)(

@@ -1,28 +1,32 @@
-"""Objects in buckets and on web servers, with the part of `Path` that feedline uses."""
+"""Objects in buckets, on the web and on the Hub, with the part of `Path` that feedline uses."""
 
 import fnmatch
 import functools
 import io
 import re
-import urllib.parse
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from feedline.core.errors import ArgumentError, MissingFileError, StorageError, printable
 from feedline.core.options import MIB
-from feedline.storage import retries, stores
-from feedline.storage.retries import PastEndError
+from feedline.storage import retries, stores, urls
+from feedline.storage.replies import NO_RANGES, Reply, Span
+from feedline.storage.retries import DeniedError
 from feedline.storage.waiting import Errand
+
+if TYPE_CHECKING:  # They are imported late, so that local data does not wait for TLS and HTTP.
+    from feedline.storage.buckets import Bucket
+    from feedline.storage.hub import Hub
+    from feedline.storage.web import Web
 
 R = TypeVar("R")
 
 PIECE = 4 * MIB
 """The most that one request for a range asks for."""
 
-_SCHEMES = ("s3", "gs", "az", "https", "http")
 _HEAD_SIZE, _SAMPLE = 16, 4096
 _PIECES_AHEAD = 4
 
@@ -34,6 +38,7 @@ class Status:
     size: int
     version: str
     head: bytes
+    has_ranges: bool
 
 
 @dataclass(frozen=True, order=True, repr=False)
@@ -43,33 +48,15 @@ class RemotePath:
     origin: str
     key: str
     root: str = field(compare=False)
-    """What a client is made for: the origin, with any password and query."""
+    """What a client is made for: the origin, or a web URL whole, with its secrets."""
     folder: bool | None = field(default=None, compare=False)
     """Whether it is a folder, if that is known without asking."""
 
     @classmethod
     def parse(cls, url: str) -> "RemotePath":
-        scheme, rest = url.split("://", 1)
-        if (scheme := scheme.lower()) not in _SCHEMES:
-            raise ArgumentError(
-                f"feedline cannot open {printable(scheme)}:// URLs. Use a path, or one of "
-                f"{', '.join(f'{name}://' for name in _SCHEMES)}."
-            )
-        rest, mark, query = rest.partition("?") if "http" in scheme else (rest, "", "")
-        place, _, key = rest.partition("/")
-        origin = f"{scheme}://{place.rpartition('@')[2]}"
-        has_keys = "@" in place and "http" not in scheme
-        if has_keys or not re.fullmatch(r"\w+://([\w.-]+|\[[\w:.]+\])(:\d+)?", origin):
-            raise ArgumentError(
-                f"A URL needs a bucket or a host after {scheme}://. Keys go in the environment."
-            )
-        if re.search(r"\?[\w-]+=", key):
-            raise ArgumentError(f"{origin} takes no query. Put credentials in the environment.")
-        folder = True if key[-1:] in "/" else False if "http" in scheme else None
-        key = urllib.parse.unquote(key) if "http" in scheme else key
-        return cls(
-            origin, re.sub("//+", "/", key).strip("/"), f"{scheme}://{place}{mark}{query}", folder
-        )
+        origin, key, root = urls.split(url)
+        folder = True if key[-1:] in "/" else False if origin.startswith("http") else None
+        return cls(origin, re.sub("//+", "/", key).strip("/"), root, folder)
 
     def __str__(self) -> str:
         return f"{self.origin}/{self.key}"
@@ -94,20 +81,16 @@ class RemotePath:
     def absolute(self) -> "RemotePath":
         return self
 
-    @functools.cached_property
+    @property
     def status(self) -> Status:
         """This asks with a GET, since a signed URL allows nothing else."""
 
         def look() -> Status:
-            try:
-                meta, head = self._get(0, _HEAD_SIZE)
-            except Exception as error:
-                if not re.search(r"\b416 |InvalidRange|only 0 bytes", str(error)):
-                    raise
-                meta, head = self._get()  # An empty object has no range to give.
-            return Status(meta["size"], _version(meta), bytes(head))
+            reply = self._get((0, _HEAD_SIZE), fresh=True)
+            has_ranges = not reply.whole or reply.size <= _HEAD_SIZE
+            return Status(reply.size, reply.version, bytes(reply.data[:_HEAD_SIZE]), has_ranges)
 
-        return self._ask("read", look)
+        return self._once("status", look)
 
     def is_file(self) -> bool:
         try:
@@ -118,13 +101,26 @@ class RemotePath:
     def is_dir(self) -> bool:
         if self.folder is not None or self._is_web:
             return bool(self.folder)
-        return not self.is_file() and bool(self._children)
+        try:
+            is_file = self.is_file()
+        except DeniedError:  # A policy for `folder/*` does not cover the key `folder`.
+            if self.listing():
+                return True
+            raise
+        return not is_file and bool(self._children)
 
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
 
     def iterdir(self) -> Iterator["RemotePath"]:
         return iter(self._children)
+
+    def listing(self) -> list["RemotePath"] | None:
+        """Return what a folder holds, or None if it cannot or may not be listed."""
+        try:
+            return None if self._is_web else self._children
+        except DeniedError:
+            return None
 
     def glob(self, pattern: str) -> Iterator["RemotePath"]:
         """Yield what matches a pattern, in which `**` stands for any number of folders."""
@@ -141,17 +137,15 @@ class RemotePath:
 
     def read_range(self, start: int, size: int) -> Any:
         """Return a buffer of bytes that the object had when it was first looked at."""
-        status = self.status
-        try:
-            meta, data = self._ask("read", lambda: self._get(start, start + size))
-        except PastEndError:
-            meta = None
-        expected = status.size, status.version, size
-        if not meta or (meta["size"], _version(meta), len(data)) != expected:
+        status, reply = self.status, self._get((start, start + size))
+        data = reply.data[start : start + size] if reply.whole else reply.data
+        if (reply.size, reply.version, len(data)) != (status.size, status.version, size):
             raise StorageError(
                 f"{printable(self)} changed after it was opened. Wait until it is written, and "
                 "open it again."
             )
+        if reply.whole and status.size > max(size, PIECE):
+            raise StorageError(f"Cannot read {printable(self)}: {'. '.join(NO_RANGES)}")
         return data
 
     def ends(self) -> bytes:
@@ -163,86 +157,85 @@ class RemotePath:
         )
 
     def read_bytes(self) -> bytes:
-        return bytes(self._ask("read", self._get)[1])
+        return bytes(self._get(None).data)
 
     def open(self, mode: str = "rb") -> "io.BufferedReader[Any]":
         """Return a file to read from front to back."""
         return io.BufferedReader(_Stream(self))
 
     def check_writable(self) -> None:
-        if self._is_web:
+        if not self._is_bucket:
             raise StorageError(f"Cannot write {printable(self)}. Write to a bucket or a folder.")
-        stores.store_of(self.root)
+        stores.check_installed()
 
     def upload(self, content: bytes | Path) -> None:
         """Store bytes or a file's content. The object appears whole, or not at all."""
         self.check_writable()
-        self._ask(
-            "write",
-            lambda: self._store_of_parts.put(
-                self.key, content, chunk_size=4 * PIECE, max_concurrency=8
-            ),
-        )
+        self._ask("write", lambda: self._bucket().upload(self.key, content))
 
     def create(self, content: bytes) -> bool:
         """Store a few bytes unless the object exists. Returns whether they were stored."""
         self.check_writable()
-
-        def put() -> bool:
-            try:
-                self._store.put(self.key, content, mode="create", use_multipart=False)
-            except Exception as error:
-                if type(error).__name__ != "AlreadyExistsError":
-                    raise
-                return False
-            return True
-
-        return self._ask("write", put)
+        return self._ask("write", lambda: self._bucket().create(self.key, content))
 
     def unlink(self) -> None:
-        self._ask("remove", lambda: self._store.delete(self.key))
+        self.check_writable()
+        self._ask("remove", lambda: self._bucket().delete(self.key))
 
     @property
     def _is_web(self) -> bool:
         return self.origin.startswith("http")
 
     @property
-    def _store(self) -> Any:
-        return stores.store_of(self.root)
+    def _is_bucket(self) -> bool:
+        return not self.origin.startswith(("http", "hf"))
+
+    def _bucket(self) -> "Bucket":
+        from feedline.storage.buckets import bucket_of
+
+        return bucket_of(self.root)
+
+    def _lister(self) -> "Bucket | Hub":
+        from feedline.storage.hub import Hub
+
+        return self._bucket() if self._is_bucket else Hub(self.root)
+
+    def _reader(self) -> "Bucket | Web":
+        from feedline.storage.web import Web
+
+        return Web(self.root) if self._is_web else self._lister()
 
     @property
-    def _store_of_parts(self) -> Any:
-        return stores.store_of(self.root, in_parts=True)
-
-    @functools.cached_property
     def _children(self) -> list["RemotePath"]:
         if self._is_web:
             raise ArgumentError(
                 f"Cannot list {printable(self)}, since a web server has no folders. Give each "
                 "file's URL, or name@N."
             )
-        listing = self._ask(
-            "list", lambda: self._store_of_parts.list_with_delimiter(self.key or None)
-        )
-        files = (item["path"] for item in listing["objects"] if item["path"] != self.key)
-        return [
-            *(replace(self, key=key, folder=True) for key in listing["common_prefixes"]),
-            *(replace(self, key=key, folder=False) for key in files),
-        ]
+
+        def listed() -> list[RemotePath]:
+            folders, files = self._ask("list", lambda: self._lister().children(self.key))
+            return [
+                *(replace(self, key=key, folder=True) for key in folders),
+                *(replace(self, key=key, folder=False) for key in files),
+            ]
+
+        return self._once("children", listed)
+
+    def _once(self, name: str, find: Callable[[], R]) -> R:
+        """In Python 3.11, `cached_property` would let just one path ask at a time."""
+        known = vars(self)
+        found: R = known[name] if name in known else known.setdefault(name, find())
+        return found
 
     def _ask(self, action: str, call: Callable[[], R]) -> R:
         return retries.ask(action, self, call)
 
-    def _get(self, *span: int) -> tuple[Any, Any]:
-        reply = self._store.get(self.key, options={"range": span} if span else {})
-        return reply.meta, reply.bytes()
+    def _get(self, span: Span | None, *, fresh: bool = False) -> Reply:
+        return self._ask("read", lambda: self._reader().get(self.key, span, fresh=fresh))
 
 
 AnyPath: TypeAlias = Path | RemotePath
-
-
-def _version(meta: Any) -> str:
-    return str(meta["e_tag"] or meta["last_modified"])
 
 
 class _Stream(io.RawIOBase):
@@ -253,6 +246,8 @@ class _Stream(io.RawIOBase):
         self.name, self._path, self._size = str(path), path, path.status.size
         self._piece = memoryview(b"")
         self._asked = self._position = 0
+        if not path.status.has_ranges:
+            self._piece, self._asked = memoryview(path.read_range(0, self._size)), self._size
 
     def readable(self) -> bool:
         return True

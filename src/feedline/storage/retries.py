@@ -1,44 +1,30 @@
 """Asking a server again, for as long as its trouble may pass, and saying what went wrong."""
 
-import contextlib
+import http
 import logging
 import os
 import random
 import re
-import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
-from feedline.core.errors import ArgumentError, Error, MissingFileError, StorageError, printable
+from feedline.core.errors import ArgumentError, MissingFileError, StorageError, printable
 from feedline.storage.waiting import interruptibly, pause_until
 
 R = TypeVar("R")
 
-_PATIENCE = 4  # A request is tried for so many times the timeout.
-_LONGEST_RETRY_AFTER = 600
-_TRIES_FOR_CREDENTIALS = 4  # A service that gives them is more often absent than down.
-_DENIED = (
-    "access is denied, or no credentials were found",
-    "Check your credentials. For a public bucket, set AWS_SKIP_SIGNATURE, GOOGLE_SKIP_SIGNATURE or "
-    "AZURE_SKIP_SIGNATURE to true.",
-)
-_NETWORK_ADVICE = "Check the server and the network, and resume from a saved state."
-_LASTING = {
-    r"Range request not supported|non-partial response": (
-        "the server ignores requests for a range",
-        "Use one that serves ranges, or download the file.",
-    ),
-    r"redirect without LOCATION": ("the bucket is in another region", "Set AWS_REGION."),
-    r"\b40[13] |privileges|credential|token request|api/token": _DENIED,
-    r"InvalidCertificate": ("the server's certificate is not valid", "Check the URL."),
-}
-_PASSING = {
-    r"timed ?out": "the server stalls",
-    r"response body|IncompleteBody|kind: Decode": "its reply is cut short",
-    r"error sending|connect": "the server cannot be reached",
-}
+PATIENCE = 4
+"""A request is tried again for so many times the timeout."""
+LONGEST_WAIT = 600
+"""The most seconds that a server may ask us to wait."""
+STALLS = "the server stalls"
+CUT = "its reply is cut short"
+UNREACHABLE = "the server cannot be reached"
+
+_FREE_WAITS = 4  # Other ranks may use up a rate limit again before this request has its turn.
+_next_warnings: dict[str, float] = {}
 
 
 class OutageError(StorageError):
@@ -46,25 +32,59 @@ class OutageError(StorageError):
 
 
 class DeniedError(StorageError):
-    """Access was refused, or no credentials were found."""
+    """Access was refused. Where listing is not allowed, that is also what a missing key gets."""
 
 
-class PastEndError(StorageError):
-    """A range starts past the end of its object."""
+class CredentialsError(StorageError):
+    """Credentials are wrong or have expired, which says nothing about the key."""
 
 
 @dataclass
-class _Server:
-    """What all requests to one bucket or host know of it. Times are `time.monotonic()`."""
+class RequestError(Exception):
+    """Why one request failed, in our own words. A server's or a library's may hold secrets."""
 
-    quiet_until: float = -float("inf")
-    next_question: float = -float("inf")
-    next_warning: float = -float("inf")
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    kind: type[StorageError]
+    cause: str
+    advice: str = "Check the server and the network, and resume from a saved state."
+    patience: float = 0
+    """For how many times the timeout it is worth another try."""
+    wait: float = 0
+    """The seconds that the server asked for. Its `Limit` holds the next request back."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RequestError, (self.kind, self.cause, self.advice, self.patience, self.wait)
 
 
-_servers: dict[str, _Server] = {}
-os.register_at_fork(after_in_child=_servers.clear)
+def outage(cause: str, wait: float = 0) -> RequestError:
+    """Return the error for trouble that may pass."""
+    if wait > LONGEST_WAIT:
+        return RequestError(OutageError, f"{cause}, and asks for a wait of {wait:,.0f} seconds")
+    return RequestError(OutageError, cause, patience=PATIENCE, wait=wait)
+
+
+def bad_certificate() -> RequestError:
+    """Return the error for a server that cannot prove its name."""
+    advice = "Check the URL, or name your own authority's certificate in SSL_CERT_FILE."
+    return RequestError(StorageError, "the server's certificate is not valid", advice)
+
+
+def is_passing(status: int) -> bool:
+    """Return whether an HTTP status tells of trouble that may pass."""
+    return status in (408, 429) or (status // 100 == 5 and status not in (501, 505))
+
+
+def refusal(status: int, advice: str, wait: float = 0) -> RequestError:
+    """Return the error for an HTTP status. `advice` is for a denial."""
+    if status == 404:
+        return RequestError(MissingFileError, "it or its bucket does not exist", "Check the URL.")
+    if status == 403:
+        cause = "access is denied, or it is missing from a place that you may not list"
+        return RequestError(DeniedError, cause, advice)
+    if status == 401:
+        return RequestError(CredentialsError, "access is denied", advice)
+    phrase = next((f" {known.phrase}" for known in http.HTTPStatus if known == status), "")
+    cause = f"the server answers {status}{phrase}"
+    return outage(cause, wait) if is_passing(status) else RequestError(StorageError, cause)
 
 
 def network_timeout() -> float:
@@ -75,94 +95,35 @@ def network_timeout() -> float:
     return float(text)
 
 
+def warn_seldom(server: str, message: str) -> None:
+    """Log a warning, unless there has just been one about this server."""
+    if (now := time.monotonic()) > _next_warnings.get(server, -float("inf")):
+        _next_warnings[server] = now + network_timeout()
+        logging.getLogger("feedline").warning("%s", message)
+
+
 def ask(action: str, url: object, call: Callable[[], R]) -> R:
     """Return what a call of a client gives, or raise an error that names `url` and no secret."""
     return interruptibly(lambda: _keep_asking(action, str(url), call))
 
 
 def _keep_asking(action: str, url: str, call: Callable[[], R]) -> R:
-    place, timeout = url.split("/")[2], network_timeout()
-    server = _servers.get(place) or _servers.setdefault(place, _Server())
-    began, delay, tries = time.monotonic(), timeout / 600, 0
-    deadline = began + _PATIENCE * timeout
+    timeout, began = network_timeout(), time.monotonic()
+    delay, waits, counted_from = timeout / 600, 0, None
     while True:
-        pause_until(server.quiet_until)
         try:
             return call()
-        except Error:
-            raise
-        except Exception as error:
-            told = str(error)
-            failure = _explained(f"Cannot {action} {printable(url)}", error)
-        tries, now = tries + 1, time.monotonic()
-        unanswered = isinstance(failure, DeniedError) and "error sending" in told
-        passing = isinstance(failure, OutageError)
-        if now >= deadline or not (passing or (unanswered and tries < _TRIES_FOR_CREDENTIALS)):
-            raise failure
-        if (asked := _heed(server, place, told)) > _LONGEST_RETRY_AFTER:
-            raise OutageError(f"{failure} It asks for a wait of {asked:,.0f} seconds.")
-        if now > max(began + timeout / 6, server.next_warning):
-            server.next_warning = now + timeout
-            cause = str(failure).removesuffix(_NETWORK_ADVICE)
-            logging.getLogger("feedline").warning("%sfeedline keeps trying.", cause)
+        except RequestError as error:
+            kind, advice, patience, wait = error.kind, error.advice, error.patience, error.wait
+            problem = f"Cannot {action} {printable(url)}: {error.cause}."
+        # Outside the handler, an error has no context, which would show the library's words.
+        now = time.monotonic()
+        if wait and (waits := waits + 1) <= _FREE_WAITS:
+            counted_from = now + wait
+        counted_from = counted_from or now
+        if not patience or now >= (deadline := counted_from + patience * timeout):
+            raise kind(f"{problem} {advice}")
+        if now > began + timeout / 6:
+            warn_seldom(url.split("/")[2], f"{problem} feedline keeps trying.")
         pause_until(min(deadline, now + random.SystemRandom().uniform(delay / 2, delay)))
         delay = min(2 * delay, timeout / 6)
-
-
-def _heed(server: _Server, place: str, told: str) -> float:
-    """Keep all requests from a busy server for as long as it asks, and return those seconds."""
-    busy = re.search(r"Error performing \w+ (https?://\S+) in .* status code: (429|503) ", told)
-    if not busy or place not in busy[1]:  # Then it was a service that gives credentials.
-        return 0
-    with server.lock:
-        if time.monotonic() < server.next_question:
-            return 0
-        seconds = _retry_after(busy[1])
-        if seconds <= _LONGEST_RETRY_AFTER:
-            server.quiet_until = time.monotonic() + seconds
-            server.next_question = time.monotonic() + (seconds or network_timeout() / 30)
-        return seconds
-
-
-def _retry_after(url: str) -> float:
-    """Return the seconds of a server's `Retry-After`, or 0.
-
-    The client neither heeds that header nor shows it, so it takes a request of our own.
-    """
-    import email.utils
-    import http.client
-    import urllib.error
-    import urllib.request
-
-    with contextlib.suppress(OSError, ValueError, OverflowError, http.client.HTTPException):
-        url = re.sub(r"^(\w+://)[^/]*@", r"\1", url)
-        request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})
-        try:
-            urllib.request.urlopen(request, timeout=2).close()
-        except urllib.error.HTTPError as reply:
-            with reply:
-                text = reply.headers.get("Retry-After", "0").strip()
-            if text.isdigit():
-                return float(text)
-            return max(0, email.utils.parsedate_to_datetime(text).timestamp() - time.time())
-    return 0
-
-
-def _explained(opening: str, error: Exception) -> StorageError:
-    # The client's own words may hold a signed query, or the keys that a server echoes.
-    words = re.sub(r"\w+://(?!169\.254\.169\.254)\S+", "", str(error))
-    if isinstance(error, FileNotFoundError) or re.search(r"\b404 Not Found", words):
-        return MissingFileError(f"{opening}: it or its bucket does not exist. Check the URL.")
-    status = re.search(r"status code: ((\d{3})(?: [A-Z][A-Za-z ]+)?)", words)
-    cause = f"the server answers {status[1]}" if status else type(error).__name__
-    if status and re.fullmatch(r"408|429|5(?!01|05)\d\d", status[2]):
-        return OutageError(f"{opening}: {cause}. {_NETWORK_ADVICE}")
-    for sign, (lasting, advice) in _LASTING.items():
-        if re.search(sign, words, re.IGNORECASE):
-            kind = DeniedError if (lasting, advice) == _DENIED else StorageError
-            return kind(f"{opening}: {lasting}. {advice}")
-    for sign, passing in _PASSING.items():
-        if not status and re.search(sign, words, re.IGNORECASE):
-            return OutageError(f"{opening}: {passing}. {_NETWORK_ADVICE}")
-    kind = PastEndError if status and status[2] == "416" else StorageError
-    return kind(f"{opening}: {cause}. {_NETWORK_ADVICE}")

@@ -1,4 +1,4 @@
-"""Clients of object stores and web servers: their settings and credentials."""
+"""Making obstore's clients, in a forked child too."""
 
 import functools
 import importlib.util
@@ -8,105 +8,106 @@ import sys
 import tempfile
 import threading
 from datetime import timedelta
+from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 from feedline.core.extras import require
 from feedline.storage.retries import network_timeout
 
-_AWS_CREDENTIALS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SKIP_SIGNATURE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-)
-_PROVIDERS = ("AWS_", "GOOGLE_", "AZURE_")
 _QUICK_RETRIES = 3
-_MOST_STORES = 1024  # Each signed URL has a client of its own.
-_making = threading.Lock()
-_stores: dict[tuple[str, float, bool, int], Any] = {}
-_inherited: list[tuple[str, object]] = []
+_loading = threading.Lock()
+_is_inherited = False
+_web_stores: dict[tuple[str, float], Any] = {}
+inherited: list[object] = []
+"""The clients of a parent process. Dropping one would close the parent's connections."""
 
 
-def store_of(root: str, *, in_parts: bool = False) -> Any:
-    """Return this process's client of a bucket or a web server. `retries.ask` repeats its calls.
+def check_installed() -> None:
+    """Raise unless buckets can be used."""
+    require("Reading and writing buckets", "obstore")
+
+
+def new_store(root: str, *, in_parts: bool = False, **settings: Any) -> Any:
+    """Return a client of a bucket or a web server, which leaves retries to `retries.ask`.
 
     For a call `in_parts`, which takes many requests, the client first repeats the one that failed.
     """
-    settings = (f"{name}={os.environ[name]}" for name in os.environ if name.startswith(_PROVIDERS))
-    key = root, network_timeout(), in_parts, hash(frozenset(settings))
-    with _making:
-        if key not in _stores:
-            if len(_stores) == _MOST_STORES:
-                del _stores[next(iter(_stores))]
-            _stores[key] = _new_store(*key[:3])
-        return _stores[key]
-
-
-def _new_store(root: str, seconds: float, in_parts: bool) -> Any:
-    store, timeout = _library(), timedelta(seconds=seconds)
-    options: dict[str, Any] = {
-        # Providers' own endpoints are HTTPS, so plain HTTP is only ever what the user named.
-        "client_options": {
-            "allow_http": True,
-            "connect_timeout": timeout,
-            "read_timeout": timeout,
-            "timeout": timedelta(hours=1),
-        },
-        "retry_config": {
-            "max_retries": _QUICK_RETRIES if in_parts else 0,
-            "retry_timeout": 2 * timeout,
-            "backoff": {"init_backoff": timeout / 600, "max_backoff": timeout / 3, "base": 2},
-        },
+    timeout = timedelta(seconds=network_timeout())
+    # Providers' own endpoints are HTTPS, so plain HTTP is only ever what the user named.
+    settings["client_options"] = settings.get("client_options", {}) | {
+        "allow_http": True,
+        "connect_timeout": timeout,
+        "read_timeout": timeout,
+        "timeout": timedelta(hours=1),
     }
-    if root.startswith("http"):
-        return store.HTTPStore.from_url(root, **options)
-    return store.from_url(root, **options, **_aws_credentials() if root.startswith("s3") else {})
+    settings["retry_config"] = {
+        "max_retries": _QUICK_RETRIES if in_parts else 0,
+        "retry_timeout": 2 * timeout,
+        "backoff": {"init_backoff": timeout / 600, "max_backoff": timeout / 3, "base": 2},
+    }
+    maker = library().HTTPStore if root.startswith("http") else library()
+    return maker.from_url(root, **settings)
 
 
-def _aws_credentials() -> dict[str, Any]:
-    """The client reads the environment and the instance's role. Profiles and SSO take boto3."""
-    if any(map(os.environ.get, _AWS_CREDENTIALS)):
-        return {}
-    if importlib.util.find_spec("boto3"):
-        from obstore.auth.boto3 import Boto3CredentialProvider
+def web_store(origin: str) -> Any:
+    """Return this process's client of a web server."""
+    key = origin, network_timeout()
+    return _web_stores.get(key) or _web_stores.setdefault(key, new_store(origin))
 
-        try:
-            return {"credential_provider": Boto3CredentialProvider()}
-        except ValueError:  # There are none.
-            return {"skip_signature": True}
-    return {"skip_signature": os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"}
+
+def library() -> Any:
+    """Return `obstore.store`, or None if it cannot work in this process."""
+    with _loading:
+        return _library()
 
 
 @functools.cache
 def _library() -> Any:
-    """Return `obstore.store`.
-
-    Its threads do not survive a fork, and it starts no others, so every call would hang. A forked
-    child therefore loads the compiled module again from a copy, which has a state of its own.
-    """
-    require("Reading and writing URLs", "obstore")
-    if not _inherited:
+    if not _is_inherited:
         return importlib.import_module("obstore.store")
-    names = [name for name in sys.modules if name.partition(".")[0] == "obstore"]
+    try:
+        _self_test(store := _second_copy())
+    except Exception:
+        return None
+    return store
+
+
+def _second_copy() -> Any:
+    """Import obstore again, with its compiled module loaded from a copy.
+
+    Its threads do not survive a fork, and it starts no others, so every call would hang. The copy
+    has a state of its own. Nothing promises that, so it is tested, and `relay.py` can stand in.
+    """
+    names = [name for name in list(sys.modules) if name.partition(".")[0] == "obstore"]
     theirs = {name: sys.modules.pop(name) for name in names}
     try:
-        with tempfile.TemporaryDirectory(prefix="feedline-") as folder:
-            copy = shutil.copy(_inherited[-1][0], folder)
-            spec: Any = importlib.util.spec_from_file_location("obstore._obstore", copy)
-            sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[spec.name])
+        for name, module in theirs.items():
+            if isinstance(getattr(module, "__loader__", None), ExtensionFileLoader):
+                with tempfile.TemporaryDirectory(prefix="feedline-") as folder:
+                    copy = shutil.copy(str(module.__file__), folder)
+                    spec: Any = importlib.util.spec_from_file_location(name, copy)
+                    sys.modules[name] = importlib.util.module_from_spec(spec)
+                    spec.loader.exec_module(sys.modules[name])
         return importlib.import_module("obstore.store")
     finally:
         sys.modules.update(theirs)
 
 
+def _self_test(store: Any) -> None:
+    """Raise unless obstore's own threads run. An asynchronous call is done by them alone."""
+
+    import asyncio
+
+    async def write() -> None:
+        await asyncio.wait_for(store.MemoryStore().put_async("test", b""), network_timeout() / 6)
+
+    asyncio.run(write())
+
+
 def _forget_parent() -> None:
-    global _making, _stores
-    if compiled := sys.modules.get("obstore._obstore"):
-        # Dropping a client would close the parent's connections, so they are kept.
-        _inherited.append((str(compiled.__file__), _stores))
-    _making, _stores = threading.Lock(), {}
+    global _loading, _is_inherited, _web_stores
+    inherited.append(_web_stores)
+    _loading, _is_inherited, _web_stores = threading.Lock(), "obstore" in sys.modules, {}
     _library.cache_clear()
 
 

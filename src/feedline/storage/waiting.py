@@ -1,15 +1,17 @@
 """Threads that wait for the network, and stop waiting once nobody wants the answer."""
 
+import atexit
 import contextlib
 import functools
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Generic, TypeVar
+from concurrent.futures import CancelledError, Future
+from typing import Any, Generic, TypeVar
 
-from feedline.core.threads import Tick, no_tick, submit, thread_map
+from feedline.core.threads import Tick, done_here, has_room_for_thread, no_tick, thread_map
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,6 +20,7 @@ IN_FLIGHT = 64
 """Requests at once. At 30 ms and 1 MiB each, that leaves room for 2 GiB a second."""
 
 POLL = 0.1  # Seconds between two looks at whether a wait is still wanted.
+_GRACE = 0.5  # Seconds that errands get to end in order, as the process exits.
 _NAME = "feedline-network"
 _this_thread = threading.local()
 
@@ -32,7 +35,7 @@ class Errand(Generic[R]):
             with wanted_until(cancelled):
                 return work()
 
-        self._future = submit(_threads(), run)
+        self._future = _threads.submit(run)
 
     def result(self) -> R:
         """Return what the work gave, or raise what it raised."""
@@ -104,7 +107,7 @@ def check_wanted() -> None:
     """Raise `CancelledError` if nobody wants what this thread is waiting for."""
     for check in getattr(_this_thread, "checks", ()):
         check()
-    # Python joins our threads as it exits. Only a thread of the user's may still need them.
+    # Once the main thread has ended, only another thread of the user's may still need ours.
     if getattr(threading, "_SHUTTING_DOWN", False) and _is_ours(threading.current_thread()):
         main = threading.main_thread()
         if all(t.daemon or t is main or _is_ours(t) for t in threading.enumerate()):
@@ -115,9 +118,57 @@ def _is_ours(thread: threading.Thread) -> bool:
     return thread.name.startswith("feedline")
 
 
-@functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(IN_FLIGHT, _NAME)
+class _Threads:
+    """Daemon threads. Python would wait for those of an executor as it exits, through any stall."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]]
+        self._waiting = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._started = self._unfinished = 0
+
+    def submit(self, work: Callable[[], R]) -> Future[R]:
+        """Have `work` done, on this thread if no other can start."""
+        with self._changed:
+            if self._unfinished >= self._started < IN_FLIGHT and has_room_for_thread():
+                with contextlib.suppress(RuntimeError):
+                    name = f"{_NAME}_{self._started}"
+                    threading.Thread(target=self._serve, name=name, daemon=True).start()
+                    self._started += 1
+            if self._started:
+                future: Future[R] = Future()
+                self._unfinished += 1
+                self._waiting.put((future, work))
+                return future
+        return done_here(work)
+
+    def finish(self) -> None:
+        """Wait a moment for the work that is under way."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unfinished, _GRACE)
+
+    def _serve(self) -> None:
+        while True:
+            _fulfil(*self._waiting.get())
+            with self._changed:
+                self._unfinished -= 1
+                self._changed.notify_all()
 
 
-os.register_at_fork(after_in_child=_threads.cache_clear)
+def _fulfil(future: Future[R], work: Callable[[], R]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+            del future, work  # The error's traceback holds this frame.
+
+
+def _forget_parent() -> None:
+    global _threads
+    _threads = _Threads()
+
+
+_threads = _Threads()
+os.register_at_fork(after_in_child=_forget_parent)
+atexit.register(lambda: _threads.finish())

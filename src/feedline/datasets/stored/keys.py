@@ -4,7 +4,6 @@ import glob
 import hashlib
 import io
 import os
-import re
 from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any
 
@@ -20,6 +19,7 @@ from feedline.formats.tfrecord.identity import identify
 from feedline.storage import cache
 from feedline.storage.paths import as_path
 from feedline.storage.remote import AnyPath
+from feedline.storage.urls import SCHEMES
 from feedline.transforms.function import Function
 from feedline.transforms.op import Op
 from feedline.transforms.rows import RowRunner
@@ -124,4 +124,5 @@ def _matches(text: str) -> list[str]:
 
 def _names_a_file(text: str) -> bool:
     """Return whether a string is a URL or an existing path. It may be too long to be one."""
-    return bool(re.match(r"(s3|gs|az|https?)://", text)) or os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111
+    is_url = text.startswith(tuple(f"{scheme}://" for scheme in SCHEMES))
+    return is_url or os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111

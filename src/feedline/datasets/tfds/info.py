@@ -13,8 +13,9 @@ from typing import Any
 from feedline.core.errors import ArgumentError, DataError, Error, printable
 from feedline.fields.base import Fields
 from feedline.fields.tfds.features import Features, read_features
-from feedline.storage.paths import PathLike, absent, as_path
+from feedline.storage.paths import PathLike, as_path, doubtful, has_optional, stands_for_files
 from feedline.storage.remote import AnyPath
+from feedline.storage.retries import DeniedError
 from feedline.storage.text import read_text
 
 _INFO, _FEATURES = "dataset_info.json", "features.json"
@@ -79,7 +80,7 @@ class TfdsInfo:
     @functools.cached_property
     def features(self) -> Features:
         """The fields in each form. A folder from before `features.json` has one unknown feature."""
-        if not (path := self.folder / _FEATURES).is_file():
+        if not has_optional(path := self.folder / _FEATURES):
             return Features(unknown=[""])
         with _understanding(path):
             return read_features(json.loads(read_text(path)), self.folder)
@@ -87,7 +88,7 @@ class TfdsInfo:
     def _lacking(self, file_format: str) -> int:
         """Return how many shards of a format are missing, if there is a choice of formats."""
         paths = [path for split in self._formats[file_format].values() for path in split.paths]
-        return len(list(absent(paths))) if len(self._formats) > 1 else 0
+        return len(doubtful(paths)) if len(self._formats) > 1 else 0
 
     def _split(self, split: Any, file_format: str) -> Split:
         lengths = [int(length) for length in split.get("shardLengths", [])]
@@ -137,8 +138,15 @@ def read_tfds(folder: PathLike) -> TfdsInfo:
 
 def find_info(folder: AnyPath) -> TfdsInfo | None:
     """Return the metadata of a folder, or of the version that it stands for."""
-    if not folder.is_dir():
-        return None
+    try:
+        if not folder.is_dir():
+            return None
+    except DeniedError:  # In a bucket that may not be listed, only a file in it shows a folder.
+        if not doubtful([folder / _INFO]):
+            return info_in(folder)
+        if stands_for_files(folder):
+            return None
+        raise
     if (folder / _INFO).is_file():
         return info_in(folder)
     if versions := _versions(folder):
@@ -146,7 +154,7 @@ def find_info(folder: AnyPath) -> TfdsInfo | None:
     if any(not path.is_dir() and not path.name.startswith(".") for path in folder.iterdir()):
         return None
     configs = sorted(path.name for path in folder.iterdir() if _versions(path))
-    if (defaults := folder / ".config/metadata.json").is_file():
+    if has_optional(defaults := folder / ".config/metadata.json"):
         with _understanding(defaults):
             default = json.loads(read_text(defaults)).get("default_config_name")
         configs = [default] if default in configs else configs
@@ -159,7 +167,7 @@ def info_in(folder: AnyPath) -> TfdsInfo | None:
     """Return the metadata that lies in a folder, unless another tool wrote it."""
     if not (path := folder / _INFO).is_file():
         return None
-    sure = (folder / _FEATURES).is_file()
+    sure = not doubtful([folder / _FEATURES])
     with contextlib.suppress(*[] if sure else [DataError]), _understanding(path):
         info = json.loads(read_text(path))
         if "name" in info and isinstance(info.get("splits"), list):

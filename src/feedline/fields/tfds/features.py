@@ -24,6 +24,7 @@ from feedline.fields.tfds.fields import (
     Unsigned,
 )
 from feedline.fields.tfds.pictures import LabeledImage, ScaledImage
+from feedline.storage.paths import has_optional
 from feedline.storage.remote import AnyPath
 from feedline.storage.text import read_text
 
@@ -139,7 +140,7 @@ class _Walker:
 
     def _class_names(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
         file = self._folder / f"{'-'.join(part.replace('/', '.') for part in path)}.labels.txt"
-        lines = read_text(file).split("\n") if file.is_file() else None
+        lines = read_text(file).split("\n") if has_optional(file) else None
         return lines and tuple(filter(None, map(str.strip, lines)))  # type: ignore[return-value]
 
     def _with_boxes(self, node: Any, name: str, found: dict[str, Field]) -> dict[str, Field]:
