@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import resource
 import threading
@@ -10,6 +9,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
+
+from feedline.core.cgroups import quota_in_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,10 +27,7 @@ _MOST_THREADS = 16
 def usable_cores() -> int:
     """Return the cores that this process may use, within its affinity and its container."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):  # No such file, or the quota is "max".
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
+    return min(filter(None, (cores or 1, quota_in_cores())))
 
 
 def default_threads() -> int:
