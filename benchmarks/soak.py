@@ -18,7 +18,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from imagecodecs import jpeg8_encode
+from imagecodecs import jpeg_encode
 
 import feedline as fl
 from feedline.jit.memory import Recycler
@@ -85,7 +85,7 @@ def datasets(folder):
     with fl.Writer(folder / "films/part@2") as writer:
         for n in range(16):
             frames = random.integers(0, 256, (12 + n % 5, 48, 64, 3), "u1")
-            writer.write({"image": list(map(jpeg8_encode, frames)), "n": n})
+            writer.write({"image": list(map(jpeg_encode, frames)), "n": n})
     fields = {"image": fl.Steps(fl.Image(shape=(48, 64, 3))), "n": fl.Fixed("int64")}
     return fl.open(folder / "rows"), fl.open(folder / "films", fields)
 

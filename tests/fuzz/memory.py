@@ -20,7 +20,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from imagecodecs import jpeg8_encode, png_encode, webp_encode
+from imagecodecs import jpeg_encode, png_encode, webp_encode
 from numba.core import event
 
 import feedline as fl
@@ -81,7 +81,7 @@ KINDS = {
     "strings": (fl.Fixed("bytes"), strings),
     "episodes": (fl.Steps(fl.Image(shape=(160, 160, 3))), episodes),
     "png": photos(png_encode),
-    "jpeg": photos(jpeg8_encode),
+    "jpeg": photos(jpeg_encode),
     "webp": photos(webp_encode, 960),
 }
 NORMALIZE = fl.Normalize(mean=3, std=2, scale=1, on="x")

@@ -212,7 +212,7 @@ def outcome(function, data, refusal):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other wheels may not export the functions")
-@pytest.mark.parametrize("sabotage", ["", "libraries._SYMBOLS['webp_decode'] = ['Absent']"])
+@pytest.mark.parametrize("sabotage", ["", "libraries._SYMBOLS['webp'] = ['Absent']"])
 def test_a_missing_function_only_costs_speed(sabotage):
     code = f"""
         from feedline.media.images import libraries

@@ -6,10 +6,10 @@ into Python for each buffer, and that goes through the public functions.
 
 import ctypes
 import functools
-from typing import Any
 
 import numpy as np
 
+from feedline.core.codec_libraries import c_address, codec_function
 from feedline.core.types import Array, Bytes, Struct
 from feedline.formats.protos.wire import read_varint
 from feedline.jit.kernel import helper, inline, kernel
@@ -39,28 +39,18 @@ def new_codecs() -> Array:
 
 @functools.cache
 def _tested() -> Array:
-    import imagecodecs
-
     codecs, text = np.zeros(1, _CODECS), b"feedline" * 8
     try:
         for kind, names in _SYMBOLS.items():
-            library = ctypes.CDLL(_decoder(kind).__globals__["__file__"])
             for name in names:
-                codecs[name] = ctypes.cast(library[name], ctypes.c_void_p).value
-        for kind in _SYMBOLS:
-            packed = bytes([len(text)]) + getattr(imagecodecs, f"{NAMES[kind]}_encode")(text)
+                codecs[name] = c_address(NAMES[kind], name)
+            packed = bytes([len(text)]) + codec_function(NAMES[kind], "encode")(text)
             data, out = np.frombuffer(bytearray(packed + bytes(SLACK)), "u1"), np.zeros(64, "u1")
             if not _try(codecs, kind, data, len(packed), out) or out.tobytes() != text:
                 return _portable_codecs()
-    except (AttributeError, KeyError, OSError):
+    except Exception:  # What is private may change in any way.
         return _portable_codecs()
     return codecs
-
-
-def _decoder(kind: int) -> Any:
-    import imagecodecs
-
-    return getattr(imagecodecs, f"{NAMES[kind]}_decode")
 
 
 def _portable_codecs() -> Array:
@@ -73,7 +63,7 @@ def _portable_codecs() -> Array:
 def _portable(kind: int, source: int, stored: int, target: int, size: int) -> int:
     out = bytearray(size + 1)  # A decoder that stops when this is full has had too much to give.
     try:
-        decoded = _decoder(kind)(ctypes.string_at(source, stored), out=out)
+        decoded = codec_function(NAMES[kind], "decode")(ctypes.string_at(source, stored), out=out)
     except (RuntimeError, ValueError):
         return 0
     if len(decoded) == size:

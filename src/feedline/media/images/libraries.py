@@ -6,24 +6,24 @@ pictures go through its public calls instead, one at a time.
 
 import ctypes
 import functools
-from typing import Any
 
 import numpy as np
 
+from feedline.core.codec_libraries import c_address
 from feedline.core.types import Array
 from feedline.jit.native import address_of
 
 _SYMBOLS = {
-    "jpeg8_decode": (
+    "jpeg": (
         *("jpeg_std_error", "jpeg_CreateDecompress", "jpeg_mem_src", "jpeg_read_header"),
         *("jpeg_start_decompress", "jpeg_crop_scanline", "jpeg_skip_scanlines"),
         *("jpeg_read_scanlines", "jpeg_destroy_decompress"),
     ),
-    "deflate_decode": (
+    "deflate": (
         *("libdeflate_alloc_decompressor", "libdeflate_free_decompressor"),
         *("libdeflate_zlib_decompress", "libdeflate_crc32"),
     ),
-    "webp_decode": ("WebPDecodeRGBInto", "WebPDecodeRGBAInto"),
+    "webp": ("WebPDecodeRGBInto", "WebPDecodeRGBAInto"),
 }
 _NAMES = ["usable", "harmful", *(name for names in _SYMBOLS.values() for name in names)]
 
@@ -40,13 +40,13 @@ def find_codecs() -> Array:
     """Return the address of each function, or `NO_CODECS`."""
     codecs = NO_CODECS.copy()
     try:
-        for function, names in _SYMBOLS.items():
+        for codec, names in _SYMBOLS.items():
             for name in names:
-                codecs[name] = ctypes.cast(_library(function)[name], ctypes.c_void_p).value
+                codecs[name] = c_address(codec, name)
         for code, message in enumerate(jpeg_messages()):
             _harmful_codes[code] = _FLAWS[0] in message
             _flaw_codes[code] = any(words in message for words in _FLAWS)
-    except (AttributeError, KeyError, OSError, IndexError):
+    except Exception:  # What is private may change in any way.
         return NO_CODECS
     codecs["usable"], codecs["harmful"] = 1, address_of(_harmful_codes)
     return codecs
@@ -63,15 +63,7 @@ def strictly(codecs: Array) -> Array:
 def jpeg_messages() -> list[str]:
     """Return libjpeg's text for each message code, up to its first argument."""
     errors = ctypes.create_string_buffer(256)
-    _library("jpeg8_decode").jpeg_std_error(errors)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(c_address("jpeg", "jpeg_std_error"))(errors)
     table = ctypes.POINTER(ctypes.c_char_p).from_buffer(errors, _MESSAGE_TABLE)
     count = ctypes.c_int.from_buffer(errors, _LAST_MESSAGE).value + 1
     return [table[code].decode().partition("%")[0].strip(" :=") for code in range(count)]
-
-
-@functools.cache
-def _library(function: str) -> Any:
-    """Return the module behind a public function, through which its libraries are found."""
-    import imagecodecs
-
-    return ctypes.CDLL(getattr(imagecodecs, function).__globals__["__file__"])

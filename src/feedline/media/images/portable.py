@@ -15,6 +15,7 @@ import zlib
 
 import numpy as np
 
+from feedline.core.codec_libraries import codec_function
 from feedline.core.errors import RowError
 from feedline.core.types import Array, Struct
 from feedline.media.images.headers import DAMAGED, MOST_PIXELS, PALETTE, TOO_LARGE, problem
@@ -74,20 +75,19 @@ def _by_pillow(data: bytes, kind: str, channels: int, most: int) -> list[Array]:
 
 
 def _jpeg(data: bytes, grey: bool, strict: bool) -> Array:
-    from imagecodecs import jpeg8_decode
-
-    pixels = np.atleast_3d(jpeg8_decode(data))
+    decode = codec_function("jpeg", "decode")
+    pixels = np.atleast_3d(decode(data))
     # This call fills in for missing data with grey. If it did, more data changes the result.
     if strict and (pixels[-1, -1] == 128).all():
         head, start, scan = data.rpartition(b"\xff\xda")
         scan = re.sub(rb"(?=\xff[\xd0-\xd7\xd9])", b"\x55\xaa" * 64, scan)  # Before each marker.
-        longer = np.atleast_3d(jpeg8_decode(head + start + scan))
+        longer = np.atleast_3d(decode(head + start + scan))
         if not np.array_equal(pixels, longer):
             raise ValueError("its data ends early")
     if pixels.shape[2] == 4:  # CMYK, inverted as Adobe writes it.
         return np.asarray((pixels[..., :3].astype("u2") * pixels[..., 3:] + 127) // 255, np.uint8)
     if grey and pixels.shape[2] == 3:
-        return np.atleast_3d(jpeg8_decode(data, outcolorspace="GRAYSCALE"))
+        return np.atleast_3d(decode(data, outcolorspace="GRAYSCALE"))
     return pixels
 
 

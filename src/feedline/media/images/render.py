@@ -1,5 +1,6 @@
 """Decoding just the pixels that a geometry needs, and resampling them: one kernel call a batch."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.arrays.spans import Spans
+from feedline.core.codec_libraries import codec_function
 from feedline.core.errors import RowError
 from feedline.core.metering import byte_counter
 from feedline.core.options import MIB
@@ -197,19 +199,18 @@ def _tested_codecs() -> Array:
     codecs = find_codecs()
     if codecs is not NO_CODECS:
         picture = np.arange(24 * 40 * 3).astype(np.uint8).reshape(24, 40, 3)
-        encoders = imagecodecs.jpeg8_encode, imagecodecs.png_encode, imagecodecs.webp_encode
-        encoded = Spans.of([bytes(encode(picture)) for encode in encoders])
-        pixels = read_headers(encoded, indices=False, narrow=False)
-        geometry = whole(np.array([[24, 40]] * 3))
-        try:
+        # A codec may be missing from this build, and what is private may change in any way.
+        with contextlib.suppress(Exception):
+            encoders = (codec_function(codec, "encode") for codec in ("jpeg", "png", "webp"))
+            encoded = Spans.of([bytes(encode(picture)) for encode in encoders])
+            pixels = read_headers(encoded, indices=False, narrow=False)
+            geometry = whole(np.array([[24, 40]] * 3))
             ours, theirs = (
                 Render()._draw(pixels, geometry, Pixels.allocate(pixels.table), functions).owner
                 for functions in (codecs, NO_CODECS)
             )
             if np.array_equal(ours, theirs):
                 return codecs
-        except RowError:
-            pass
     logging.getLogger("feedline").warning(
         "feedline cannot call the codecs inside imagecodecs %s directly, so pictures decode more "
         "slowly. Its wheels for Linux and macOS allow that.",
