@@ -5,6 +5,8 @@ It sees only memory, through callbacks, and only strings whose format `headers.p
 
 import contextlib
 import functools
+import io
+import logging
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ import numpy as np
 from feedline.core.extras import require
 from feedline.core.types import Array, Ints
 from feedline.jit.kernel import helper, kernel
-from feedline.jit.native import array_at, c_callback, call, copy_bytes, stack_page
+from feedline.jit.native import address_of, array_at, c_callback, call, copy_bytes, stack_page
 from feedline.media.audio.mp3 import LARGEST_FRAME
+from feedline.media.audio.portable import portable_functions
 from feedline.media.audio.quiet import silenced
 from feedline.media.audio.table import (
     CUT_SHORT,
@@ -25,6 +28,7 @@ from feedline.media.audio.table import (
     MP3,
     ODD_LAYOUT,
     OPUS,
+    SOUND,
     UNKNOWN,
     UNREADABLE,
     WAV,
@@ -49,12 +53,35 @@ _EMPTY_TAG = np.frombuffer(b"ID3\3\0\0\0\0\0\x16" + bytes(22), np.uint8).copy()
 
 @functools.cache
 def functions() -> Ints:
-    """Return the address of each function that kernels call."""
+    """Return the address of each function that kernels call. soundfile does not promise them."""
     require("Sound other than plain WAV", "soundfile")
     import soundfile
 
-    pointers = (getattr(soundfile._snd, name) for name in _NAMES)
-    return np.array([int(soundfile._ffi.cast("intptr_t", pointer)) for pointer in pointers])
+    with contextlib.suppress(Exception):  # What is private may change in any way.
+        pointers = (getattr(soundfile._snd, name) for name in _NAMES)
+        found = np.array([int(soundfile._ffi.cast("intptr_t", pointer)) for pointer in pointers])
+        if found.all() and _passes(found):
+            return found
+    logging.getLogger("feedline").warning(
+        "feedline cannot call the library inside soundfile %s directly, so sounds decode more "
+        "slowly.",
+        soundfile.__version__,
+    )
+    return portable_functions()
+
+
+def _passes(functions: Ints) -> bool:
+    """Return whether the functions find the layout and the last samples of a small sound."""
+    import soundfile
+
+    samples = np.arange(32, dtype=np.float32).reshape(16, 2) / 32
+    soundfile.write(file := io.BytesIO(), samples, 8000, "PCM_16", format="WAV")
+    data, table = np.frombuffer(file.getvalue(), np.uint8), np.zeros(1, SOUND)
+    table["address"], table["size"], table["format"] = address_of(data), len(data), WAV
+    out = np.zeros(SCRATCH, np.float32)
+    return _try(functions, table, out) == (16, 8000, 2, 6) and np.allclose(
+        out[:12], samples[10:].reshape(-1), atol=1e-4
+    )
 
 
 def quietly(table: Array) -> contextlib.AbstractContextManager[None]:
@@ -162,6 +189,17 @@ def read_steps(functions: Ints, handle: int, address: int, count: int) -> int:
     """Decode up to `count` steps, and return how many there were, or -1 at damage."""
     found = call(functions[_READ], handle, address, count, 0, 0, 0)
     return -1 if _has_failed(functions, handle) else int(found)
+
+
+@kernel
+def _try(functions: Ints, table: Array, out: Array) -> tuple[int, int, int, int]:
+    stream, count = stack_page(), -1
+    handle = open_sound(functions, table[0], stream)
+    length, rate, channels = layout_of(stream)
+    if handle and seek_step(functions, handle, 10):
+        count = read_steps(functions, handle, out.ctypes.data, 16)
+    close_sound(functions, handle)
+    return length, rate, channels, count
 
 
 @kernel
