@@ -16,8 +16,9 @@ from feedline.formats.arrayrecord.framing import (
     gather,
     read_header,
 )
+from feedline.formats.arrayrecord.groups import set_fault
 from feedline.formats.arrayrecord.highway import highway_hash
-from feedline.formats.arrayrecord.simple import decode_simple, set_fault
+from feedline.formats.arrayrecord.simple import decode_simple
 from feedline.formats.arrayrecord.transposed import decode_transposed
 from feedline.formats.tfrecord.framing import CHANGED, FRAME, UNREADABLE
 from feedline.jit import memory

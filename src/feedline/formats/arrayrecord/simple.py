@@ -1,9 +1,10 @@
 """Simple groups: a buffer of the records' sizes, and one of their bytes."""
 
 from feedline.core.types import Array, Bytes, Ints, Struct
-from feedline.formats.arrayrecord.codecs import declared_size, expand, is_known, read_size, release
+from feedline.formats.arrayrecord.codecs import declared_size, expand, is_known, read_size
 from feedline.formats.arrayrecord.faults import MALFORMED, UNKNOWN
-from feedline.formats.arrayrecord.framing import SIMPLE, TRANSPOSED
+from feedline.formats.arrayrecord.framing import SIMPLE
+from feedline.formats.arrayrecord.groups import decode_groups
 from feedline.jit.kernel import helper, kernel
 from feedline.jit.native import SLACK
 
@@ -14,28 +15,8 @@ _LONGEST_VARINT = 10
 def decode_simple(
     codecs: Array, groups: Array, raw: Bytes, data: Bytes, table: Ints, scratch: Bytes
 ) -> tuple[int, int]:
-    """Decode all groups but the transposed ones into `data`, and enter their records in `table`.
-
-    Returns how many groups are done, and the bytes of scratch that the next one needs.
-    """
-    done = needed = 0
-    while done < len(groups) and needed <= 0:
-        group = groups[done]
-        if group["kind"] != TRANSPOSED:
-            out = data[group["target"] : group["target"] + group["decoded"]]
-            records = table[group["row"] : group["row"] + group["count"]]
-            needed = _decode(codecs[0], group, raw, out, records, scratch)
-            set_fault(records, needed)
-        done += needed <= 0
-    release(codecs[0])
-    return done, needed
-
-
-@helper
-def set_fault(records: Ints, status: int) -> None:
-    """Give records a fault in place of their sizes, if `status` is one."""
-    for i in range(len(records) if status < 0 else 0):
-        records[i, 1] = status
+    """Decode all groups but the transposed ones, as `decode_groups` does."""
+    return decode_groups(_decode, False, codecs, groups, raw, data, table, scratch)
 
 
 @helper

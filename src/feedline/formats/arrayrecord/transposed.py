@@ -9,10 +9,9 @@ import numpy as np
 
 from feedline.core.options import GIB, MIB
 from feedline.core.types import Array, Bytes, Ints, Struct
-from feedline.formats.arrayrecord.codecs import declared_size, expand, is_known, read_size, release
+from feedline.formats.arrayrecord.codecs import declared_size, expand, is_known, read_size
 from feedline.formats.arrayrecord.faults import MALFORMED, TOO_LARGE, UNKNOWN
-from feedline.formats.arrayrecord.framing import TRANSPOSED
-from feedline.formats.arrayrecord.simple import set_fault
+from feedline.formats.arrayrecord.groups import decode_groups
 from feedline.formats.protos.wire import DELIMITED, FIXED32, FIXED64, VARINT
 from feedline.jit.kernel import helper, inline, kernel
 from feedline.jit.native import PAGE, SLACK, array_at, copy_bytes, leading_zeros, stack_page
@@ -31,18 +30,8 @@ _STEPS_A_BYTE = 8  # The writer puts only a few idle states between two that wri
 def decode_transposed(
     codecs: Array, groups: Array, raw: Bytes, data: Bytes, table: Ints, scratch: Bytes
 ) -> tuple[int, int]:
-    """Do for the transposed groups what `decode_simple` does for the others."""
-    done = needed = 0
-    while done < len(groups) and needed <= 0:
-        group = groups[done]
-        if group["kind"] == TRANSPOSED:
-            out = data[group["target"] : group["target"] + group["decoded"]]
-            records = table[group["row"] : group["row"] + group["count"]]
-            needed = _decode(codecs[0], group, raw, out, records, scratch)
-            set_fault(records, needed)
-        done += needed <= 0
-    release(codecs[0])
-    return done, needed
+    """Decode the transposed groups, as `decode_groups` does."""
+    return decode_groups(_decode, True, codecs, groups, raw, data, table, scratch)
 
 
 @helper
