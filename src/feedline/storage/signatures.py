@@ -1,9 +1,9 @@
 """Files that people pass in place of records, known by their first bytes."""
 
 import contextlib
-import re
 
 from feedline.core.errors import Error
+from feedline.core.magic import by_signature
 from feedline.storage.compression import compression_of, inflate
 from feedline.storage.remote import AnyPath
 
@@ -64,8 +64,7 @@ def other_kind(path: AnyPath) -> str | None:
                     inner = next(inflate(file, compression, _HEAD), b"")
     if compression_of(head):
         head = inner
-    found = (kind for start, kind in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
-    return next(found, _HADOOP if _is_hadoops(head) else None)
+    return by_signature(_SIGNATURES, head) or (_HADOOP if _is_hadoops(head) else None)
 
 
 def _is_hadoops(head: bytes) -> bool:

@@ -1,6 +1,6 @@
 """What bytes are that a picture's field cannot decode, and what reads them."""
 
-import re
+from feedline.core.magic import by_signature
 
 HEAD = 136
 
@@ -31,5 +31,4 @@ _SIGNATURES = {
 
 def other_format(head: bytes) -> str | None:
     """Return a message to follow the key of a value that starts so, if its format is known."""
-    found = (text for start, text in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
-    return next(found, None)
+    return by_signature(_SIGNATURES, head)

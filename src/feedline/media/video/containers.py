@@ -3,10 +3,10 @@
 FFmpeg never chooses the format: some that it knows, such as playlists, are lists of other files.
 """
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from feedline.core.magic import by_signature
 from feedline.media.video.limits import ENCODE, damaged, refusal
 
 HEAD = 16
@@ -16,26 +16,25 @@ HEAD = 16
 class Container(NamedTuple):
     name: str
     demuxer: str
-    signature: re.Pattern[bytes]
 
 
-def _starts(pattern: bytes) -> re.Pattern[bytes]:
-    return re.compile(pattern, re.DOTALL)
+MP4, AVI = Container("MP4", "mov"), Container("AVI", "avi")
+MATROSKA = Container("Matroska or WebM", "matroska")
 
-
-# Brands of pictures and of sound are left out. A box's size starts with a byte that no text has.
-_FTYP = rb"\0\0..ftyp(?!avi[fs]|hei[cxms]|m[is]f1|M4[ABP] |crx )"
-MP4 = Container("MP4", "mov", _starts(_FTYP + rb"|[\0-\x08]...(?:moov|mdat|wide|free)"))
-MATROSKA = Container("Matroska or WebM", "matroska", _starts(rb"\x1a\x45\xdf\xa3"))
-AVI = Container("AVI", "avi", _starts(rb"RIFF....AVI "))
-
+_CONTAINERS = {
+    # Brands of pictures and of sound are left out. A box's size starts with a byte no text has.
+    rb"\0\0..ftyp(?!avi[fs]|hei[cxms]|m[is]f1|M4[ABP] |crx )": MP4,
+    rb"[\0-\x08]...(?:moov|mdat|wide|free)": MP4,
+    rb"\x1a\x45\xdf\xa3": MATROSKA,
+    rb"RIFF....AVI ": AVI,
+}
 _OTHERS = {
-    "FLV": _starts(rb"FLV\x01"),
-    "Ogg": _starts(rb"OggS\0"),
-    "IVF": _starts(rb"DKIF\0"),
-    "an MPEG program stream": _starts(rb"\0\0\x01\xba"),
-    "an MPEG transport stream": _starts(rb"(?:G.{187}){3}"),
-    "a stream with no container": _starts(rb"\0?\0\0\x01[\x06\x09\x27\x40\x46\x47\x67\xb0\xb3]"),
+    rb"FLV\x01": "FLV",
+    rb"OggS\0": "Ogg",
+    rb"DKIF\0": "IVF",
+    rb"\0\0\x01\xba": "an MPEG program stream",
+    rb"(?:G.{187}){3}": "an MPEG transport stream",
+    rb"\0?\0\0\x01[\x06\x09\x27\x40\x46\x47\x67\xb0\xb3]": "a stream with no container",
 }
 
 _NESTING = {b"moov", b"trak", b"mdia", b"minf", b"stbl", b"edts", b"moof", b"traf", b"mvex"}
@@ -46,16 +45,15 @@ _DEEPEST, _MOST_BOXES, _MOST_SAMPLES = 12, 1 << 20, 1 << 24
 
 def container_of(data: bytes) -> Container | None:
     """Return the container that some bytes start, of which `HEAD` are enough."""
-    return next((known for known in (MP4, MATROSKA, AVI) if known.signature.match(data)), None)
+    return by_signature(_CONTAINERS, data)
 
 
 def known_container(data: bytes) -> Container:
     """Return the container of a video, or raise if it is none that is read."""
     if container := container_of(data):
         return container
-    for name, signature in _OTHERS.items():
-        if signature.match(data):
-            raise refusal(f"{name}, but video must be MP4, MOV, WebM, Matroska or AVI. {ENCODE}")
+    if name := by_signature(_OTHERS, data):
+        raise refusal(f"{name}, but video must be MP4, MOV, WebM, Matroska or AVI. {ENCODE}")
     raise refusal(
         f"{len(data)} bytes that are no MP4, MOV, WebM, Matroska or AVI. To see what they are, "
         "run feedline inspect."
