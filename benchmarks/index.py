@@ -8,21 +8,17 @@ takes shuffled batches as one rank of eight, and another does so again. The cach
 disk for each terabyte.
 """
 
-import argparse
 import json
 import os
-import re
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 import feedline as fl
 from benchmarks.tables import table
+from benchmarks.watching import new_parser, watch
 from feedline.formats.tfrecord.shard import Shard
 
 TERABYTES = 0.5, 5
@@ -69,21 +65,9 @@ def run(data, row_size):
 def measure(data, cache, row_size):
     """Return what `run` prints in a new process, and its peak MiB while opening and after."""
     (opened := data.with_name("opened")).unlink(missing_ok=True)
-    with subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.index", "--run", json.dumps([str(data), row_size])],
-        cwd=Path(__file__).parent.parent,
-        env=os.environ | {"FEEDLINE_CACHE_DIR": str(cache)},
-        stdout=subprocess.PIPE,
-    ) as process:
-        peaks, status = np.zeros(2, int), Path(f"/proc/{process.pid}/status")
-        while process.poll() is None:  # The system keeps no peak of anonymous memory alone.
-            used = sum(map(int, re.findall(r"(?:RssAnon|VmPTE):\s*(\d+)", status.read_text())))
-            phase = int(opened.exists())
-            peaks[phase] = max(peaks[phase], used >> 10)
-            time.sleep(0.005)
-        if process.returncode:
-            sys.exit("Reading the links failed.")
-        return *json.loads(process.stdout.read()), peaks
+    arguments, counters = [str(data), row_size], ["RssAnon", "VmPTE"]
+    printed, peaks = watch("benchmarks.index", arguments, cache, counters, opened.exists)
+    return *printed, np.array(peaks)
 
 
 def figures(folder, sizes, row_sizes):
@@ -131,17 +115,9 @@ def index(runner, workloads, peers):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.index",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("benchmarks.index", __doc__)
     parser.add_argument("sizes", nargs="*", type=float, help=f"in TB; {TERABYTES} by default")
     parser.add_argument("--row-size", type=int, action="append", help=f"{ROW_SIZES} by default")
-    parser.add_argument(
-        "--folder", type=Path, default=platformdirs.user_cache_path("feedline-benchmarks")
-    )
-    parser.add_argument("--run", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:
         run(*options.run)

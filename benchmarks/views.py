@@ -6,21 +6,15 @@ The data is hard links to one file of a million rows. Each view is made with no 
 the cache, and then opened again by another process.
 """
 
-import argparse
-import json
 import os
-import re
 import shutil
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 import feedline as fl
 from benchmarks.tables import table
+from benchmarks.watching import new_parser, watch
 
 ROWS, ROWS_A_FILE, BATCH_SIZE, BATCHES = 100_000_000, 1_000_000, 256, 400
 FIELDS = {"label": fl.Fixed("int64"), "tokens": fl.Steps(fl.Fixed("int64"))}
@@ -73,20 +67,8 @@ def run(view, data):
 
 def measure(view, data, cache):
     """Return the seconds that `run` prints in a new process, and its peak anonymous MiB."""
-    with subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.views", "--run", json.dumps([view, str(data)])],
-        cwd=Path(__file__).parent.parent,
-        env=os.environ | {"FEEDLINE_CACHE_DIR": str(cache)},
-        stdout=subprocess.PIPE,
-    ) as process:
-        peak, status = 0, Path(f"/proc/{process.pid}/status")
-        while process.poll() is None:  # The system keeps no peak of anonymous memory alone.
-            if found := re.search(r"RssAnon:\s*(\d+)", status.read_text()):
-                peak = max(peak, int(found[1]))
-            time.sleep(0.005)
-        if process.returncode:
-            sys.exit(f"The view {view} failed.")
-        return float(process.stdout.read()), peak >> 10
+    seconds, peaks = watch("benchmarks.views", [view, str(data)], cache, ["RssAnon"])
+    return seconds, peaks[0]
 
 
 def figures(folder, names, rows):
@@ -116,17 +98,9 @@ def views(runner, workloads, peers):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.views",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = new_parser("benchmarks.views", __doc__)
     parser.add_argument("views", nargs="*", help=f"of {', '.join(VIEWS)}; all by default")
     parser.add_argument("--rows", type=int, default=ROWS, help="%(default)s by default")
-    parser.add_argument(
-        "--folder", type=Path, default=platformdirs.user_cache_path("feedline-benchmarks")
-    )
-    parser.add_argument("--run", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.views) - set(VIEWS):
         parser.error(f"unknown views: {', '.join(sorted(unknown))}")
