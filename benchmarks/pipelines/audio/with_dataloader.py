@@ -7,6 +7,7 @@ from pathlib import Path
 import soundfile
 import torch
 
+from benchmarks.dataloader import shuffling_loader
 from benchmarks.pipelines.audio import LENGTH, magnitudes
 
 
@@ -26,9 +27,7 @@ class Clips(torch.utils.data.Dataset):
 
 
 def batches(pipeline, files, batch_size):
-    return torch.utils.data.DataLoader(
-        Clips(files), batch_size, shuffle=True, num_workers=2, persistent_workers=True
-    )
+    return shuffling_loader(Clips(files), batch_size)
 
 
 def to_numpy(column):

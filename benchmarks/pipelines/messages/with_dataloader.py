@@ -12,6 +12,7 @@ from PIL import Image
 from torchvision.io import decode_jpeg
 from torchvision.transforms.v2.functional import resize
 
+from benchmarks.dataloader import shuffling_loader
 from benchmarks.pipelines.messages import SIDES, SIZE
 from benchmarks.pipelines.messages.schemas import Frame
 
@@ -64,13 +65,8 @@ def collate(rows):
 
 def batches(pipeline, files, batch_size, decoder):
     warnings.filterwarnings("ignore", "The given buffer is not writable")
-    return torch.utils.data.DataLoader(
-        Frames(files, {"pillow": pillow, "torchvision": torchvision}[decoder]),
-        batch_size,
-        shuffle=True,
-        num_workers=2,
-        persistent_workers=True,
-        collate_fn=collate,
+    return shuffling_loader(
+        Frames(files, {"pillow": pillow, "torchvision": torchvision}[decoder]), batch_size, collate
     )
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from timm.data import FastCollateMixup, create_transform
 from timm.data.random_erasing import RandomErasing
 
+from benchmarks.dataloader import shuffling_loader
 from benchmarks.pipelines.modern import CLASSES, FILL, MEAN, SIDE, STD
 from benchmarks.pipelines.rows.function import in_memory
 
@@ -46,13 +47,8 @@ class batches:
     def __init__(self, pipeline, files, batch_size, floats_in):
         mix = FastCollateMixup(0.8, 1.0, num_classes=CLASSES)
         self.late = floats_in == "caller"
-        self.loader = torch.utils.data.DataLoader(
-            Photographs(files),
-            batch_size,
-            shuffle=True,
-            num_workers=2,
-            persistent_workers=True,
-            collate_fn=mix if self.late else lambda rows: to_floats(mix(rows)),
+        self.loader = shuffling_loader(
+            Photographs(files), batch_size, mix if self.late else lambda rows: to_floats(mix(rows))
         )
 
     def __iter__(self):

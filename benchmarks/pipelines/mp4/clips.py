@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.dataloader import shuffling_loader
 from benchmarks.pipelines.frames import LENGTH, SIDE, STRIDE
 
 _REACH = (LENGTH - 1) * STRIDE + 1
@@ -48,14 +49,7 @@ def _crop_and_flip(frames, clip):
 
 def loader(files, batch_size, decode):
     """`decode` returns the frames of a random clip of an MP4, each as `[H, W, 3]` in NumPy."""
-    return torch.utils.data.DataLoader(
-        Clips(files, decode),
-        batch_size,
-        shuffle=True,
-        num_workers=2,
-        persistent_workers=True,
-        collate_fn=dict,
-    )
+    return shuffling_loader(Clips(files, decode), batch_size, dict)
 
 
 def to_numpy(column):

@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
 
+from benchmarks.dataloader import shuffling_loader
 from benchmarks.pipelines.multicrop import MEAN, STD, VIEWS
 from benchmarks.pipelines.rows.function import in_memory
 
@@ -64,9 +65,7 @@ class Photographs(torch.utils.data.Dataset):
 class batches:
     def __init__(self, pipeline, files, batch_size, pictures):
         rows = Photographs(files, pictures)
-        self.loader = torch.utils.data.DataLoader(
-            rows, batch_size, shuffle=True, num_workers=2, persistent_workers=True
-        )
+        self.loader = shuffling_loader(rows, batch_size)
 
     def __iter__(self):
         for batch in self.loader:

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
+from benchmarks.dataloader import shuffling_loader
 from benchmarks.pipelines.rows.function import augment, in_memory
 
 
@@ -25,9 +26,7 @@ class Photographs(torch.utils.data.Dataset):
 
 
 def batches(pipeline, files, batch_size):
-    return torch.utils.data.DataLoader(
-        Photographs(files), batch_size, shuffle=True, num_workers=2, persistent_workers=True
-    )
+    return shuffling_loader(Photographs(files), batch_size)
 
 
 def to_numpy(column):
