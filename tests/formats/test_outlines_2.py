@@ -61,3 +61,22 @@ def test_outlines_of_version_1_that_hold_large_lists_are_replaced(tmp_path):
     windows = fl.open(folder / "episodes.gz", fields, index=folder / "index").windows()
     assert [row["depth"][-1] for row in windows] == list(range(4))
     assert sorted(path.name[-8:] for path in outlines_in(folder)) == ["outline1", "outline2"]
+
+
+def test_fine_outlines_of_version_2_serve(tmp_path, cache):
+    folder = copied("v2/fine_outlines", tmp_path)
+    (outlines,) = stored = outlines_in(folder)
+    assert outlines.suffix == ".feedline-fine-outline2"
+    fields = {"sensor17": fl.Steps(fl.Fixed("float32", 100))}  # For all 24, records are read whole.
+
+    def read():
+        windows = fl.open(folder / "episodes.gz", fields, index=folder / "index").windows()
+        for row, (n, t) in zip(windows, np.ndindex(2, 8), strict=True):
+            assert np.array_equal(row["sensor17"], np.full(100, 1700 + 10 * n + t))
+
+    read()
+    assert outlines_in(folder, cache) == stored
+    # That they were read shows in that damage is noticed, and they are made again.
+    outlines.write_bytes(spoilt := bytes(outlines.stat().st_size))
+    read()
+    assert outlines.read_bytes() != spoilt
