@@ -28,6 +28,24 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     own = Path(__file__).parent / "golden/cases"
     parser.addoption("--golden", type=Path, default=own, help="a folder of recorded cases")
+    parser.addoption(
+        "--record-signatures",
+        action="store_true",
+        help="add the signatures that the tests meet to the list of `feedline compile`",
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signatures_are_listed(request):
+    """Fails at the end if a kernel has met types that `feedline compile` would leave out."""
+    yield
+    if "feedline.jit.kernel" in sys.modules:
+        from tests.support import signatures
+
+        if request.config.getoption("--record-signatures"):
+            signatures.record(signatures.met())
+        unlisted = signatures.unlisted(signatures.met())
+        assert not unlisted, f"{signatures.CURE} These are missing: {unlisted}"
 
 
 @pytest.fixture(autouse=True)

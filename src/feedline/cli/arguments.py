@@ -77,6 +77,23 @@ def new_parser() -> argparse.ArgumentParser:
     option = command("cache", "show or clear the cache", "", "clear", sources=False)
     option("action", nargs="?", choices=["show", "clear"], default="show")
 
+    option = command(
+        "compile",
+        "compile every kernel ahead of time, as in an image's build",
+        "",
+        "--processor this",
+        "--check",
+        sources=False,
+    )
+    option(
+        "--processor",
+        action="append",
+        metavar="NAME",
+        help="avx2 or avx512 on x86-64, armv8 on Linux for Arm, or this for this very model; may "
+        "be repeated (default: all but this)",
+    )
+    option("--check", action="store_true", help="only say whether they are compiled for here")
+
     option = command("bench", "time a loader on the files", "data/ --batch-size 64")
     option("--batch-size", type=_positive, help="default: up to 256, by size")
     option("--threads", type=_positive, help="default: the cores, up to 16")
