@@ -222,6 +222,16 @@ def shift_right(_: Any, word: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def unlikely(_: Any, condition: Any) -> Any:
+    """`unlikely(condition)` is the condition, with a hint to keep its branch out of the way."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return call_llvm(builder, "llvm.expect.i1", ir.IntType(1), arguments[0], _FALSE)
+
+    return types.boolean(types.boolean), generate
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """`prefetch(address)` starts to bring a line into the processor's cache. It never faults."""
 

@@ -9,13 +9,17 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.media.images import libraries, render
+from feedline.jit.processors import has_feature
+from feedline.media.images import huffman, huffman_lanes, libraries, render
 from tests.support.pictures import dataset_of, decode, distance, encode, one_batch, pillow, scenery
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other wheels may lack functions")
 
 RGB = Image.fromarray(scenery())
 LARGE = encode(scenery(400, 640), "JPEG")
+# libjpeg does the DCT and the colours of this one, and of all on other processors.
+LARGE_RGB = encode(scenery(400, 640), "JPEG", keep_rgb=True)
+AVX2 = has_feature("avx2")
 BASELINE = {
     **{f"JPEG {s}": encode(RGB, "JPEG", subsampling=s) for s in ("4:4:4", "4:2:2", "4:2:0")},
     "JPEG grey": encode(RGB.convert("L"), "JPEG"),
@@ -32,7 +36,7 @@ ORDINARY = BASELINE | {
     "GIF in order": encode(RGB.quantize(3), "GIF", interlace=False, comment="words"),
 }
 # Members of libjpeg's `jpeg_decompress_struct`, and of its entropy decoder.
-OUTPUT_WIDTH, OUTPUT_HEIGHT, DCT, ENTROPY, DECODE_MCU = 136, 140, 96, 616, 8
+CLIENT, OUTPUT_WIDTH, OUTPUT_HEIGHT, DCT, ENTROPY, DECODE_MCU = 24, 136, 140, 96, 616, 8
 FUNCTION = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)
 
 
@@ -79,12 +83,13 @@ def libjpeg(watch):
     def started(_, state, *__):
         seen["starts"] += 1
         seen["decoder"], seen["height"] = entropy_decoder(state), member(state + OUTPUT_HEIGHT)
+        seen["fast DCT"] = member(state + DCT)
 
     def read(rows, state, *_):
         rows &= 0xFFFFFFFF
         seen["rows"] += rows
         seen["rows by our decoder"] += rows * (entropy_decoder(state) != seen["decoder"])
-        seen["columns"], seen["fast DCT"] = member(state + OUTPUT_WIDTH), member(state + DCT)
+        seen["columns"] = member(state + OUTPUT_WIDTH)
 
     watch("jpeg_start_decompress", started)
     watch("jpeg_read_scanlines", read)
@@ -106,12 +111,42 @@ def test_an_ordinary_picture_is_decoded_inside_a_kernel(name):
 @pytest.mark.parametrize("name", BASELINE)
 def test_a_baseline_jpeg_is_decoded_once_by_our_huffman_decoder(libjpeg, name):
     assert distance(decode(BASELINE[name]), pillow(BASELINE[name])) == 0
-    assert (libjpeg["starts"], libjpeg["rows by our decoder"]) == (1, RGB.height)
+    assert (libjpeg["starts"], libjpeg["rows by our decoder"]) == (1, 0 if AVX2 else RGB.height)
+    assert libjpeg["rows"] == libjpeg["rows by our decoder"]
+
+
+def test_our_huffman_decoder_serves_libjpeg_for_a_rarer_kind(libjpeg):
+    assert distance(decode(LARGE_RGB), pillow(LARGE_RGB)) == 0
+    assert (libjpeg["starts"], libjpeg["rows by our decoder"]) == (1, 400)
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}])
+def test_all_lanes_of_the_huffman_decoder_count(watch, options):
+    counts, data = [], encode(scenery(256, 256), "JPEG", quality=90, **options)
+
+    def note(_, state, *__):
+        start = ctypes.c_int64.from_address(state + CLIENT).value + huffman._READER_START
+        place = huffman_lanes.READER.fields["count"][1]
+        counts.append(ctypes.c_int64.from_address(start + place).value)
+
+    watch("jpeg_destroy_decompress", note)
+    assert distance(decode(data), pillow(data)) == 0
+    assert counts == [4]
+
+
+def test_a_jpeg_is_not_read_past_a_crop(tmp_path, libjpeg):
+    at = len(LARGE) * 3 // 4
+    spoilt = LARGE[:at] + b"\xff\0" * 8 + LARGE[at:]  # No code is all ones.
+    (picture,) = transformed(tmp_path, spoilt, fl.CenterCrop(40))
+    assert distance(picture, pillow(LARGE)[180:220, 300:340]) == 0
+    assert libjpeg["starts"] == 1
+    decode(spoilt)
+    assert libjpeg["starts"] == 3
 
 
 def test_only_the_part_of_a_jpeg_that_a_crop_keeps_is_decoded(tmp_path, libjpeg):
-    (picture,) = transformed(tmp_path, LARGE, fl.CenterCrop(40))
-    assert distance(picture, pillow(LARGE)[180:220, 300:340]) == 0
+    (picture,) = transformed(tmp_path, LARGE_RGB, fl.CenterCrop(40))
+    assert distance(picture, pillow(LARGE_RGB)[180:220, 300:340]) == 0
     assert (libjpeg["starts"], libjpeg["rows"]) == (1, 40)
     assert 40 <= libjpeg["columns"] <= 80
 
@@ -128,7 +163,7 @@ def test_crops_flips_and_a_resize_are_one_pass(tmp_path, libjpeg, monkeypatch):
     passes, real = [], render._render
     monkeypatch.setattr(render, "_render", lambda *given: passes.append(1) or real(*given))
     chain = fl.CenterCrop(200), fl.RandomFlip(), fl.Resize((100, 100)), fl.CenterCrop(20)
-    assert transformed(tmp_path, LARGE, *chain).shape == (1, 20, 20, 3)
+    assert transformed(tmp_path, LARGE_RGB, *chain).shape == (1, 20, 20, 3)
     assert len(passes) == 1
     assert 40 <= libjpeg["rows"] <= 44
 
@@ -146,8 +181,8 @@ def test_a_jpeg_of_its_whole_width_is_decoded_straight_into_the_batch(watch, tmp
         "jpeg_read_scanlines",
         lambda _, __, places, *___: lines.append(ctypes.c_int64.from_address(places).value),
     )
-    pictures = dataset_of(tmp_path, [{"image": LARGE}] * 2, {"image": fl.Image()})
+    pictures = dataset_of(tmp_path, [{"image": LARGE_RGB}] * 2, {"image": fl.Image()})
     batch = one_batch(pictures.map(fl.CenterCrop((100, 640))))["image"]
-    assert distance(batch[1], pillow(LARGE)[150:250]) == 0
+    assert distance(batch[1], pillow(LARGE_RGB)[150:250]) == 0
     assert lines
     assert all(0 <= line - batch.ctypes.data < batch.nbytes for line in lines)

@@ -5,6 +5,7 @@ import numpy as np
 from feedline.core.types import Bytes, Struct, i64
 from feedline.jit.kernel import helper
 from feedline.jit.native import array_at, c_callback, copy_bytes, load32, store32, store64
+from feedline.media.images import decompressor as members
 from feedline.media.images.guard import (
     ERRORS,
     FAILED,
@@ -15,24 +16,22 @@ from feedline.media.images.guard import (
     on_message,
 )
 from feedline.media.images.huffman import huffman_room, install_decoder, succeeded
+from feedline.media.images.planes import decode_planes, is_ordinary, planes_room
 
 _VERSION, _STRUCT_SIZE = 80, 656
-# Members of `jpeg_decompress_struct`, and values for them.
-_WIDTH, _HEIGHT, _OUT_COLOURS, _SCALE_NUMERATOR, _SCALE_DENOMINATOR, _DCT = 48, 52, 64, 68, 72, 96
-_GREY, _RGB, _FAST_DCT = 1, 2, 1
 
 _MARGIN = 8  # Chroma is interpolated from neighbours, which the edge of a crop would lack.
 _LARGEST_BLOCK = 32
 _LINES_PER_CALL = 16
 _CROP, _LINES = STATE_SIZE, STATE_SIZE + 8
-_PIXELS = _LINES + 8 * _LINES_PER_CALL
+_PIXELS = _LINES + 8 * _LINES_PER_CALL + 63 & -64
 
 
 @helper
 def jpeg_room(picture: Struct, rows: int, columns: int) -> int:
     """Return the scratch bytes that a part of this size needs."""
     pixels = rows * _stride(columns + 2 * _MARGIN + _LARGEST_BLOCK, 3)
-    return _PIXELS + pixels + huffman_room(picture["size"])
+    return _PIXELS + pixels + planes_room(columns + 1) + huffman_room(picture["size"])
 
 
 @helper
@@ -66,9 +65,15 @@ def decode_jpeg(
     for attempt in range(2):  # First with our entropy decoder, and then with the library's.
         address, stride, ours = 0, 0, False
         if _start(codecs, picture, channels, shrink, fast, scratch):
-            ours = attempt == 0 and install_decoder(scratch, persistent, scratch[split:])
+            share = min(1.0, (part[2] * shrink + _LARGEST_BLOCK) / picture["height"])
+            ours = attempt == 0 and install_decoder(scratch, persistent, share, scratch[split:])
             width = (picture["width"] + shrink - 1) // shrink
-            address, stride = _read_part(codecs, width, part, channels, scratch[:split], out)
+            if ours and is_ordinary(scratch):
+                address, stride = _decode_part(
+                    persistent, width, part, channels, scratch[:split], out
+                )
+            else:
+                address, stride = _read_part(codecs, width, part, channels, scratch[:split], out)
         guarded(codecs["jpeg_destroy_decompress"], state, 0, 0)
         if not ours or succeeded(persistent):
             break
@@ -84,15 +89,33 @@ def _start(
         guarded(codecs["jpeg_CreateDecompress"], state, _VERSION, _STRUCT_SIZE) == FAILED
         or guarded(codecs["jpeg_mem_src"], state, picture["address"], picture["size"]) == FAILED
         or guarded(codecs["jpeg_read_header"], state, 1, 0) == FAILED
-        or load32(scratch, _HEIGHT) != picture["height"]
-        or load32(scratch, _WIDTH) != picture["width"]
+        or load32(scratch, members.HEIGHT) != picture["height"]
+        or load32(scratch, members.WIDTH) != picture["width"]
     ):
         return False
-    store32(scratch, _OUT_COLOURS, _GREY if channels == 1 else _RGB)
-    store32(scratch, _SCALE_NUMERATOR, 1)
-    store32(scratch, _SCALE_DENOMINATOR, shrink)
-    store32(scratch, _DCT, _FAST_DCT * fast)
+    store32(scratch, members.OUT_COLOURS, members.GREY if channels == 1 else members.RGB)
+    store32(scratch, members.SCALE_NUMERATOR, 1)
+    store32(scratch, members.SCALE_DENOMINATOR, shrink)
+    store32(scratch, members.DCT, fast)
     return bool(guarded(codecs["jpeg_start_decompress"], state, 0, 0) != FAILED)
+
+
+@helper
+def _decode_part(
+    persistent: int,
+    width: int,
+    part: tuple[int, int, int, int],
+    channels: int,
+    scratch: Bytes,
+    out: int,
+) -> tuple[int, int]:
+    (top, left, bottom, right), room = part, planes_room(part[3] - part[1] + 1)
+    stride = width * channels if out else _stride(right - left + 1, channels)
+    size = (bottom - top) * stride
+    pixels = array_at(out, size, np.uint8) if out else scratch[_PIXELS + room :][:size]
+    even = top, left & -2, bottom, right
+    decode_planes(scratch, persistent, even, channels, scratch[_PIXELS:], pixels, stride)
+    return int(i64(pixels.ctypes.data) + (left & 1) * channels), stride
 
 
 @helper
