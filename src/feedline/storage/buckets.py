@@ -8,6 +8,7 @@ import os
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,12 +23,14 @@ from feedline.storage.relay import Relay
 from feedline.storage.replies import LARGEST_WHOLE, Reply, Span, check_whole, reply_of
 from feedline.storage.retries import PATIENCE, CredentialsError, RequestError, network_timeout
 from feedline.storage.symptoms import Symptom, symptom_of
+from feedline.storage.waiting import pause_until
 
 R = TypeVar("R")
 
 _SETTINGS = ("AWS_", "GOOGLE_", "AZURE_", "CLOUDSDK_", "FEEDLINE_NETWORK_")
 _PART_SIZE = 16 << 20
-_MOST_CHANGES = 6  # Of the region or the credentials, within one try.
+_MOST_CHANGES = 10  # Of the region or the credentials, within one try.
+_MORE_SEARCHES = 2  # A service that gives credentials is more often absent than down.
 _CLIENTS: dict[str, dict[str, Any]] = {
     "single": {},
     "in parts": {"in_parts": True},
@@ -53,7 +56,8 @@ class Bucket:
         self._session: _Session | None = None
         self._region: dict[str, str] = {}
         self._had_credentials = False
-        self._next_search = self._next_question = -float("inf")
+        self._searches: deque[float] = deque([-float("inf")] * _MORE_SEARCHES, _MORE_SEARCHES)
+        self._next_question = -float("inf")
 
     def get(self, key: str, span: Span | None, *, fresh: bool = False) -> Reply:
         """Fetch a range or all of an object. A bucket's replies are always `fresh`."""
@@ -147,11 +151,13 @@ class Bucket:
             if self._had_credentials or retries.is_passing(symptom.status or 0):
                 return False
             self._change(session, unsigned(self._scheme, trouble_of(session.access)))
-        elif symptom.status in (401, 403) and session.access.lacking:
+        elif symptom.status in (401, 403) and session.access.lacking and session.access.renewable:
             # The bucket is not public, and the service of credentials may have been down briefly.
             with self._asking:
-                if (now := time.monotonic()) > self._next_search:
-                    self._next_search = now + network_timeout()
+                now, timeout = time.monotonic(), network_timeout()
+                if self._session is session and now > self._searches[0] + timeout:
+                    self._searches.append(now)
+                    pause_until(session.since + timeout / 150)
                     self._change(session, None)
         else:
             return False

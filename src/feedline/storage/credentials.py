@@ -6,7 +6,7 @@ import importlib.util
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -59,7 +59,7 @@ def find_access(scheme: str) -> Access:
     """Look for credentials. Without any, requests go unsigned, which a public bucket allows."""
     prefix = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}[scheme]
     if _is_true(f"{prefix}_SKIP_SIGNATURE"):
-        return unsigned(scheme, f"{prefix}_SKIP_SIGNATURE is set")
+        return replace(unsigned(scheme, f"{prefix}_SKIP_SIGNATURE is set"), renewable=False)
     try:
         return _aws() if scheme == "s3" else _google() if scheme == "gs" else Access()
     except Exception as error:
