@@ -188,7 +188,8 @@ def google_file(here, monkeypatch, folder, kind):
 
 @pytest.mark.parametrize("kind", ["federated", "federated as another", "impersonated"])
 def test_googles_other_files(cloud, monkeypatch, tmp_path, kind):
-    pytest.importorskip("google.auth")
+    # Older releases ignore the address in a file for impersonation, and would ask Google.
+    pytest.importorskip("google.auth", "2.63" if kind == "impersonated" else None)
     monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "5")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
     valid = ["first"]

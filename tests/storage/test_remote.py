@@ -14,7 +14,7 @@ import pytest
 import feedline as fl
 from tests.support import s3
 from tests.support.episodes import write_episodes
-from tests.support.numbered import FIELDS, flat, numbers, write_numbered
+from tests.support.numbered import FIELDS, flat, numbers, rows_of, write_numbered
 from tests.support.processes import run_script
 from tests.support.records import flip_bit, unframed
 
@@ -36,10 +36,6 @@ def upload(store):
         return f"s3://{bucket}/{prefix}"
 
     return upload
-
-
-def rows_of(source, **options):
-    return flat(numbers(fl.Loader(fl.open(source, FIELDS, **options), 64)))
 
 
 @pytest.mark.parametrize("compression", [None, "gzip"])
