@@ -85,7 +85,7 @@ def test_folders_and_patterns_over_paged_listings(hub, path):
 )
 def test_models_revisions_and_shards(hub, url, name, revision):
     shards = {f"t-0000{n}-of-00002": hub.server.files[f"part-000{n}"] for n in (0, 1)}
-    hub.repositories[name, revision] = shards
+    hub.repositories[name, revision] = shards | {"README.md": b"Hi", ".gitattributes": b"*"}
     assert rows_of(f"hf://{url}/t@2") == rows_of(f"hf://{url}") == ALL
 
 

@@ -98,13 +98,14 @@ def test_a_password_follows_a_redirect_on_its_own_server(cloud):
     [
         (302, {"Location": "/part-0000"}, "redirects without end"),
         (302, {"Location": "file:///dummy"}, "not valid"),
+        (200, {"Content-Type": "text/html; charset=utf-8"}, "a web page"),
         (206, {"Content-Range": "bytes 1-3/999"}, "another range"),
     ],
 )
 def test_replies_that_make_no_sense(cloud, status, headers, words):
     cloud.before = lambda r: r.reply(status, "abc", headers)
     with pytest.raises(fl.Error, match=f"part-0000: .*{words}"):
-        fl.open(f"{cloud.url}/part-0000")
+        fl.open(f"{cloud.url}/part-0000", FIELDS, on_error="skip")
 
 
 @pytest.mark.parametrize("length", [{}, {"Content-Length": None}])

@@ -177,6 +177,10 @@ def _body(response: Response, span: Span | None) -> bytes:
         if len(body := response.read()) != last + 1 - first:
             raise retries.outage(retries.CUT)
         return body
+    if response.headers.get_content_type() == "text/html" and span:
+        # Taken for the file, it would count as damage, which on_error="skip" leaves out.
+        advice = "It may be asking you to log in. Check the URL, with its password or signature."
+        raise RequestError(StorageError, "the server answers with a web page", advice)
     check_whole(response.length or 0, span)
     body = response.read(LARGEST_WHOLE + 1 if span and response.length is None else None)
     check_whole(len(body), span)
