@@ -232,6 +232,18 @@ def unlikely(_: Any, condition: Any) -> Any:
 
 
 @intrinsic
+def choose(_: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    """`choose(condition, then, otherwise)` gives one of two words, with no branch to mispredict."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """`prefetch(address)` starts to bring a line into the processor's cache. It never faults."""
 

@@ -10,7 +10,8 @@ from PIL import Image
 
 import feedline as fl
 from feedline.jit.processors import has_feature
-from feedline.media.images import huffman, huffman_lanes, libraries, render
+from feedline.media.images import geometry, huffman, huffman_lanes, libraries, render, resamplers
+from feedline.media.images.pixels import Pixels
 from tests.support.pictures import dataset_of, decode, distance, encode, one_batch, pillow, scenery
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other wheels may lack functions")
@@ -160,12 +161,32 @@ def test_fast_decoding_reduces_a_jpeg_before_a_resize(tmp_path, libjpeg, shrink)
 
 
 def test_crops_flips_and_a_resize_are_one_pass(tmp_path, libjpeg, monkeypatch):
+    chain = fl.CenterCrop(200), fl.RandomFlip(), fl.Resize((100, 100)), fl.CenterCrop(20)
+    resamplers.load_resampler(resamplers.FIXED_POINT)
     passes, real = [], render._render
     monkeypatch.setattr(render, "_render", lambda *given: passes.append(1) or real(*given))
-    chain = fl.CenterCrop(200), fl.RandomFlip(), fl.Resize((100, 100)), fl.CenterCrop(20)
     assert transformed(tmp_path, LARGE_RGB, *chain).shape == (1, 20, 20, 3)
     assert len(passes) == 1
     assert 40 <= libjpeg["rows"] <= 44
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+@pytest.mark.parametrize(("stored", "wanted"), [(1, 1), (1, 3), (3, 3), (4, 4)])
+def test_two_taps_are_permuted_to_the_same_values(monkeypatch, dtype, stored, wanted):
+    """Only the way that is needed is loaded. Values of 16 bits take the other one."""
+    rng, addresses = np.random.default_rng(0), np.zeros(4, np.int64)
+    for module in render, resamplers:
+        monkeypatch.setattr(module, "ADDRESSES", addresses)
+    sizes = rng.integers(1, 90, (200, 2))
+    pictures = [rng.integers(0, 256, (*size, stored)) for size in sizes]
+    axes = geometry.flipped(geometry.whole(sizes), rng.random(200) < 0.5, 1, resized=False)
+    axes = geometry.resized(axes, np.maximum(sizes * rng.uniform(0.1, 2, (200, 2)), 1).astype(int))
+    axes = geometry.flipped(axes, rng.random(200) < 0.5, 0, resized=True)
+    for mode in geometry.HALF_PIXEL, geometry.LEGACY, geometry.ALIGN_CORNERS:
+        stage = render.Render(wanted, np.dtype(dtype), mode)
+        wide, own = (stage(Pixels.of([p.astype(t) for p in pictures]), axes) for t in ("u2", dtype))
+        np.testing.assert_array_equal(own.owner, wide.owner)
+    assert (addresses != 0).tolist() == [True, has_feature("avx512vbmi"), False, False]
 
 
 def test_a_whole_webp_is_decoded_straight_into_the_batch(watch):

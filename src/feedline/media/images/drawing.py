@@ -1,32 +1,38 @@
 """One picture on its way into a batch: which pixels are needed, their decoding, and resampling."""
 
-from typing import Any
-
 import numpy as np
 
-from feedline.core.types import Array, Bytes, Struct, i64
+from feedline.core.types import Array, Bytes, Ints, Struct, i64
 from feedline.jit.kernel import helper, inline
 from feedline.jit.native import array_at, call, load64, store64
-from feedline.media.images.convolution import convolve, floats_to_convolve
+from feedline.media.images.convolution import floats_to_convolve
 from feedline.media.images.fixed_point import (
-    convolve_bytes,
     floats_in_fixed_point,
     goes_down_first,
 )
-from feedline.media.images.geometry import AXIS, find_taps, is_filter, is_pillows, most_taps
+from feedline.media.images.geometry import (
+    AXIS,
+    find_taps,
+    is_filter,
+    is_pillows,
+    most_taps,
+    taps_at,
+    taps_size,
+)
 from feedline.media.images.guard import MESSAGE_CODE
 from feedline.media.images.headers import DAMAGED
 from feedline.media.images.huffman import PERSISTENT, reset_tables
 from feedline.media.images.jpeg import decode_jpeg, jpeg_room
-from feedline.media.images.pixels import JPEG, PNG, RAW, STORED, UINT8, WEBP
-from feedline.media.images.png import decode_png, png_room
+from feedline.media.images.permuting import can_permute, floats_to_permute
+from feedline.media.images.pixels import JPEG, PICTURE, PNG, RAW, STORED, UINT8, WEBP
+from feedline.media.images.png import Inflaters, decode_png, png_room
 from feedline.media.images.resample import (
     copy_rows,
     floats_needed,
     mirror_rows,
     pick_pixels,
-    resample,
 )
+from feedline.media.images.resamplers import FILTER, FIXED_POINT, JOB, PERMUTING, TWO_TAPS
 from feedline.media.images.simd import TILE
 from feedline.storage.pages import SPARE, read_paged
 
@@ -36,11 +42,15 @@ _REDUCED = DECODINGS["fast"]
 
 # The scratch starts with what lasts from one picture to the next: Huffman tables, and the axes that
 # the taps were found for, with the part that those span, and the bytes read from files. Then come
-# the taps, rows of floats, and what the decoder needs.
+# a job, the taps, rows of floats, and what the decoder needs.
 _AXES = 2 * AXIS.itemsize
 _PART = PERSISTENT + _AXES
 BYTES_READ = _PART + 40
-_TAPS = PERSISTENT + 192
+_JOB = PERSISTENT + 192
+_SOURCE, _TAPS = _JOB + PICTURE.itemsize, _JOB + JOB.itemsize
+
+NEEDS_RESAMPLER = -200
+"""This, less the number of a way in `resamplers`, is the status if that is not loaded."""
 
 
 @helper
@@ -54,7 +64,8 @@ def reset_scratch(scratch: Bytes) -> None:
 @helper
 def draw(
     codecs: Struct,
-    inflater: int,
+    inflaters: Inflaters,
+    resamplers: Ints,
     picture: Struct,
     axes: Array,
     target: Struct,
@@ -79,21 +90,24 @@ def draw(
     tall, wide = most_taps(y, mode, shrink), most_taps(x, mode, shrink)
     channels, type_ = i64(picture["channels"]), i64(picture["type"])
     channels = 1 if format_ == JPEG and target["channels"] == 1 else channels
-    filtered, down_first = is_filter(mode) and not nearest, goes_down_first(y, x)
+    filtered, option = is_filter(mode) and not nearest, nearest
     if fixed := filtered and is_pillows(mode) and type_ == target["type"] == UINT8:
-        floats = floats_in_fixed_point(rows, columns, channels, down_first, target)
+        way, option = FIXED_POINT, goes_down_first(y, x)
+        floats = floats_in_fixed_point(rows, columns, channels, option, target)
     elif filtered:
-        floats = floats_to_convolve(columns, channels, target, tall)
+        way, floats = FILTER, floats_to_convolve(columns, channels, target, tall)
+    elif not nearest and can_permute(x, shrink, channels, type_, target):
+        way, floats = PERMUTING, floats_to_permute(columns, channels, target)
     else:
-        floats = floats_needed(columns, channels, target)
-    taps = (y["count"] + 2) * (2 + tall) + (x["count"] + 2) * (2 + wide)
-    used = (_TAPS + 4 * (taps + floats) + 63) & -64
+        way, floats = TWO_TAPS, floats_needed(columns, channels, target)
+    base = i64(scratch.ctypes.data)
+    taps = base + _TAPS + taps_size(y["count"], tall)
+    lines = taps + taps_size(x["count"], wide)
+    used = (lines - base + 4 * floats + 63) & -64
     if used + room > len(scratch):
         return int(used + room)
-    base, decoder = i64(scratch.ctypes.data), scratch[used : used + room]
-    down, address = _new_taps(base + _TAPS, y["count"], tall)
-    across, address = _new_taps(address, x["count"], wide)
-    lines = array_at(address, floats, np.float32)
+    down, across = taps_at(base + _TAPS, y["count"], tall), taps_at(taps, x["count"], wide)
+    decoder = scratch[used : used + room]
 
     alike = channels == target["channels"] and type_ == target["type"]
     plain = alike and _keeps_size(y) and _keeps_size(x)
@@ -103,6 +117,8 @@ def draw(
     if plain or mirrored:
         top, bottom, left, right = y["low"], y["low"] + y["size"], x["low"], x["low"] + x["size"]
         store64(scratch, _PART, 0)
+    elif not (resamplers[way] or (nearest and alike)):
+        return NEEDS_RESAMPLER - way
     else:
         known = array_at(base + _PART, 5, np.int64)
         same = _same_axes(array_at(axes.ctypes.data, _AXES, np.uint8), scratch)
@@ -128,7 +144,7 @@ def draw(
         first += left * channels * (type_ & 0xFF) * (first != 0)
         store64(scratch, BYTES_READ, load64(scratch, BYTES_READ) + got)
     else:
-        first, stride = _decode_whole(codecs, inflater, picture, part, mask, decoder)
+        first, stride = _decode_whole(codecs, inflaters, picture, part, mask, decoder)
         first += (top * stride + left * channels * (type_ & 0xFF)) * (first != 0)
     if first == 0:
         store64(scratch, 0, load64(decoder, MESSAGE_CODE) if format_ == JPEG else 0)
@@ -143,14 +159,14 @@ def draw(
         copy_rows(source, target)
     elif mirrored:
         mirror_rows(source, target)
-    elif fixed:
-        convolve_bytes(source, down, across, down_first, target, lines)
-    elif filtered:
-        convolve(source, down, across, target, lines)
     elif nearest and alike:
         pick_pixels(source, down[0], across[0], target)
     else:
-        resample(source, down, across, nearest, target, lines)
+        job = array_at(base + _JOB, 1, JOB)[0]
+        array_at(base + _JOB, 1, PICTURE)[0], job["option"] = target, option
+        for i, word in enumerate((*source, base + _TAPS, tall, taps, wide, lines, floats)):
+            store64(scratch, _SOURCE + 8 * i, word)
+        assert call(resamplers[way], base + _JOB, 0, 0, 0, 0, 0)  # Only a check of bounds raises.
     return 0
 
 
@@ -180,16 +196,9 @@ def _is_flipped(axis: Struct) -> bool:
 
 
 @helper
-def _new_taps(address: int, count: int, most: int) -> tuple[Any, int]:
-    taps = array_at(address, 2 * count, np.int32)
-    weights = array_at(address + 8 * count, (count + 2) * most, np.float32)
-    return (taps, weights, most), address + 4 * (count + 2) * (2 + most)
-
-
-@helper
 def _decode_whole(
     codecs: Struct,
-    inflater: int,
+    inflaters: Inflaters,
     picture: Struct,
     part: tuple[int, int, int, int],
     mask: bool,
@@ -198,7 +207,7 @@ def _decode_whole(
     """Return the address of a picture's pixels, or 0, and the bytes between rows."""
     stride = _row_size(picture)
     if picture["format"] == PNG:
-        return decode_png(codecs, inflater, picture, part, mask, scratch)
+        return decode_png(codecs, inflaters, picture, part, mask, scratch)
     if picture["format"] == WEBP:
         return _decode_webp(codecs, picture, i64(scratch.ctypes.data)), stride
     return picture["address"], stride

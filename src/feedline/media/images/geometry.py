@@ -111,6 +111,19 @@ def most_taps(axis: Struct, mode: int, shrink: int) -> int:
 
 
 @helper
+def taps_at(address: int, count: int, most: int) -> Taps:
+    """Return room for the taps of so many output pixels. It takes `taps_size` bytes."""
+    taps = array_at(address, 2 * count, np.int32)
+    return taps, array_at(address + 8 * count, (count + 2) * most, np.float32), most
+
+
+@helper
+def taps_size(count: int, most: int) -> int:
+    """Return the bytes of such taps."""
+    return 4 * (count + 2) * (2 + most)
+
+
+@helper
 def _radius(mode: int, scale: float) -> float:
     """Return how far a filter reaches either way, in source pixels."""
     lobes = 3 if LANCZOS <= mode <= LANCZOS3 else 2 if mode == BICUBIC else 1

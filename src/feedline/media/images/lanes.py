@@ -27,7 +27,7 @@ class _Lanes(types.Type):  # type: ignore[misc]
     pass
 
 
-_LANES = _Lanes("lanes")
+LANES_TYPE = _Lanes("lanes")
 register_model(_Lanes)(lambda manager, type_: models.PrimitiveModel(manager, type_, _FLOATS))
 
 
@@ -50,14 +50,14 @@ def _widened(context: Any, builder: Any, signature: Any, arguments: Any) -> list
         return _picked(builder, one, one, [0] * LANES)
 
     pairs = zip(arguments, signature.args, strict=True)
-    return [value if type_ == _LANES else widen(value, type_) for value, type_ in pairs]
+    return [value if type_ == LANES_TYPE else widen(value, type_) for value, type_ in pairs]
 
 
 def _define(operation: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         return getattr(builder, instruction)(*_widened(context, builder, *call))
 
-    type_callable(operation)(lambda _: lambda a, b: _LANES if _LANES in (a, b) else None)
+    type_callable(operation)(lambda _: lambda a, b: LANES_TYPE if LANES_TYPE in (a, b) else None)
     for pair in (_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes):
         lower_builtin(operation, *pair)(generate)
 
@@ -76,7 +76,7 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         a, b, then, otherwise = _widened(context, builder, *call)
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
-    return _LANES(a, b, then, otherwise), generate
+    return LANES_TYPE(a, b, then, otherwise), generate
 
 
 @intrinsic
@@ -86,7 +86,7 @@ def floor(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         return call_llvm(builder, "llvm.floor.v16f32", _FLOATS, *_widened(context, builder, *call))
 
-    return _LANES(value), generate
+    return LANES_TYPE(value), generate
 
 
 @intrinsic
@@ -100,7 +100,7 @@ def weighed(_: Any, a: Any, of_a: Any, b: Any, of_b: Any) -> Any:
         total = builder.add(total, words([UNIT // 2] * LANES))
         return builder.sitofp(builder.lshr(total, words([24] * LANES)), _FLOATS)
 
-    return _LANES(a, of_a, b, of_b), generate
+    return LANES_TYPE(a, of_a, b, of_b), generate
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
@@ -129,7 +129,7 @@ def load(_: Any, array: Any, position: Any) -> Any:
         pointer = _pointer(context, builder, signature, arguments, LANES)
         return _to_floats(builder, builder.load(pointer, align=1))
 
-    return _LANES(array, types.int64), generate
+    return LANES_TYPE(array, types.int64), generate
 
 
 @intrinsic
@@ -140,7 +140,7 @@ def store(_: Any, array: Any, position: Any, value: Any) -> Any:
         pointer = _pointer(context, builder, signature, arguments, LANES)
         builder.store(_to_items(builder, arguments[2], array), pointer, align=1)
 
-    return types.void(array, types.int64, _LANES), generate
+    return types.void(array, types.int64, LANES_TYPE), generate
 
 
 @intrinsic
@@ -154,7 +154,7 @@ def store_sum_of_quarters(_: Any, floats: Any, position: Any, value: Any) -> Any
             total = builder.fadd(*halves)
         builder.store(total, _pointer(context, builder, signature, arguments, 4), align=4)
 
-    return types.void(floats, types.int64, _LANES), generate
+    return types.void(floats, types.int64, LANES_TYPE), generate
 
 
 @intrinsic
@@ -167,7 +167,7 @@ def load_rgb(_: Any, array: Any, position: Any) -> Any:
         floats = [_to_floats(builder, plane) for plane in planes]
         return context.make_tuple(builder, signature.return_type, floats)
 
-    return types.UniTuple(_LANES, 3)(array, types.int64), generate
+    return types.UniTuple(LANES_TYPE, 3)(array, types.int64), generate
 
 
 @intrinsic
@@ -181,4 +181,4 @@ def store_rgb(_: Any, array: Any, position: Any, red: Any, green: Any, blue: Any
         pointer = _pointer(context, builder, signature, arguments, 3 * LANES)
         builder.store(_picked(builder, next(halves), next(halves), places), pointer, align=1)
 
-    return types.void(array, types.int64, _LANES, _LANES, _LANES), generate
+    return types.void(array, types.int64, LANES_TYPE, LANES_TYPE, LANES_TYPE), generate

@@ -7,7 +7,18 @@ import numpy as np
 
 from feedline.core.types import Bytes, Struct, i64
 from feedline.jit.kernel import helper, inline
-from feedline.jit.native import SLACK, array_at, call, copy_bytes, load8, load32, store8, store32
+from feedline.jit.native import (
+    SLACK,
+    array_at,
+    call,
+    choose,
+    copy_bytes,
+    load8,
+    load32,
+    load64,
+    store8,
+    store32,
+)
 from feedline.media.images.headers import IDAT, IEND, IHDR, PALETTE, PLTE, TRNS, big32, png_samples
 from feedline.media.images.pixels import UINT16
 
@@ -15,20 +26,27 @@ _COLOURS = 4 * 256
 # Near the end of its input libdeflate copies a byte at a time, and a mask's last bytes hold many
 # of its pixels. Zeros after the stream, which it ignores, make a mask inflate 5 times as fast.
 _RUN_OUT = 64
+_RUN_ON = 320  # So it does near the end of the room for its output.
 _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
+
+Inflaters = tuple[int, int]
+"""Two of libdeflate's. The second is for streams that start with the fixed Huffman code, whose
+tables it then keeps. For a tiny picture, building tables takes longer than inflating."""
 
 
 @helper
 def png_room(picture: Struct) -> int:
     """Return the scratch bytes for a palette, the joined data, and its rows in two forms."""
     row = i64(picture["width"]) * picture["channels"] * 2 + 8
-    return int(_COLOURS + picture["size"] + _RUN_OUT + (2 * picture["height"] + 1) * row + SLACK)
+    return int(
+        _COLOURS + picture["size"] + _RUN_OUT + _RUN_ON + (2 * picture["height"] + 1) * row + SLACK
+    )
 
 
 @helper
 def decode_png(
     codecs: Struct,
-    inflater: int,
+    inflaters: Inflaters,
     picture: Struct,
     part: tuple[int, int, int, int],
     indices: bool,
@@ -47,8 +65,12 @@ def decode_png(
     first, size = _COLOURS + joined + _RUN_OUT + stride, stride * picture["height"]
     for i in range(_COLOURS + joined, first):  # The last of these are the row above the first.
         store8(scratch, i, 0)
-    inflate = codecs["libdeflate_zlib_decompress"]
-    if call(inflate, inflater, base + _COLOURS, joined + _RUN_OUT, base + first, size, 0) & 0xFF:
+    inflate, source, room = codecs["libdeflate_zlib_decompress"], base + _COLOURS, size + _RUN_ON
+    inflater = inflaters[load8(scratch, _COLOURS + 2) >> 1 & 1]
+    fault = call(
+        inflate, inflater, source, joined + _RUN_OUT, base + first, room, base + first + room
+    )
+    if fault & 0xFF or load64(scratch, first + room) != size:
         return 0, 0
     top, _, bottom, right = part
     start, length = top, 1 + (right * bits + 7) // 8
@@ -131,9 +153,9 @@ def _unfilter(data: Bytes, start: int, length: int, stride: int, step: int) -> b
 def _paeth(left: int, above: int, corner: int) -> int:
     """Return whichever is nearest to `left + above - corner`, with no branch to mispredict."""
     # The corner wins if it lies in the middle third between the two, and otherwise the farther.
-    low, high, mark = min(left, above), max(left, above), 3 * corner - above - left
-    nearest = corner ^ ((corner ^ low) & high - mark - 1 >> 63)
-    return nearest ^ ((nearest ^ high) & mark - low - 1 >> 63)
+    less, mark = left < above, 3 * corner - above - left
+    low, high = choose(less, left, above), choose(less, above, left)
+    return int(choose(mark <= low, high, choose(high <= mark, low, corner)))
 
 
 @helper

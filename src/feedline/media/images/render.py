@@ -15,12 +15,18 @@ from feedline.core.codec_libraries import codec_function
 from feedline.core.errors import RowError
 from feedline.core.metering import byte_counter
 from feedline.core.options import MIB
-from feedline.core.types import Array, Bytes, Flags, Struct
+from feedline.core.types import Array, Bytes, Flags, Ints, Struct
 from feedline.jit import memory
 from feedline.jit.kernel import brief_kernel, helper, kernel
 from feedline.jit.native import call
 from feedline.jit.quota import holding
-from feedline.media.images.drawing import BYTES_READ, DECODINGS, draw, reset_scratch
+from feedline.media.images.drawing import (
+    BYTES_READ,
+    DECODINGS,
+    NEEDS_RESAMPLER,
+    draw,
+    reset_scratch,
+)
 from feedline.media.images.geometry import HALF_PIXEL, NEAREST, whole
 from feedline.media.images.headers import DAMAGED, problem, read_headers
 from feedline.media.images.libraries import NO_CODECS, find_codecs, jpeg_messages, strictly
@@ -43,6 +49,7 @@ from feedline.media.images.pixels import (
 )
 from feedline.media.images.portable import decode_frames
 from feedline.media.images.reels import check_drawn, draw_frames
+from feedline.media.images.resamplers import ADDRESSES, load_resampler
 from feedline.media.images.sharing import Drawing, draw_all
 from feedline.media.images.simple import decode_simple
 
@@ -121,12 +128,14 @@ class Render:
         row, scratch = 0, memory.empty(_SCRATCH)
         while row < len(pixels):
             row, status = _render(
-                codecs, pixels.table, geometry, targets.table, row, options, scratch
+                codecs, ADDRESSES, pixels.table, geometry, targets.table, row, options, scratch
             )
             byte_counter()(int.from_bytes(scratch[BYTES_READ : BYTES_READ + 8].data, "little"))
             if status > 0:
                 del scratch  # Or both would count at once.
                 scratch = memory.empty(status + status // 2)
+            elif status <= NEEDS_RESAMPLER:
+                load_resampler(NEEDS_RESAMPLER - status)
             elif status == DAMAGED and pixels.table[row]["format"] not in (STORED, PNG):
                 picture = pixels.table[row]
                 detail = jpeg_messages()[scratch[0]] if picture["format"] == JPEG else ""
@@ -238,6 +247,7 @@ def _shape_targets(
 @kernel
 def _render(
     functions: Array,
+    resamplers: Ints,
     table: Array,
     geometry: Array,
     targets: Array,
@@ -246,22 +256,26 @@ def _render(
     scratch: Bytes,
 ) -> tuple[int, int]:
     """Draw from row `first` on. Returns where it stopped, and a fault or the scratch needed."""
-    codecs, inflater = functions[0], 0
+    codecs, inflaters = functions[0], (0, 0)
     if codecs["usable"]:
-        inflater = call(codecs["libdeflate_alloc_decompressor"], 0, 0, 0, 0, 0, 0)
+        allocate = codecs["libdeflate_alloc_decompressor"]
+        inflaters = call(allocate, 0, 0, 0, 0, 0, 0), call(allocate, 0, 0, 0, 0, 0, 0)
     row, status = first, 0
     reset_scratch(scratch)
     while row < len(table) and status == 0:
         picture, target = table[row], targets[row]
         if picture["format"] == BLANK or target["size"] == 0:
             status = 0
-        elif _is_unusual(picture, target, inflater != 0, options):
+        elif _is_unusual(picture, target, inflaters[0] != 0 != inflaters[1], options):
             status = _UNUSUAL
         else:
-            status = draw(codecs, inflater, picture, geometry[row], target, options, scratch)
+            status = draw(
+                codecs, inflaters, resamplers, picture, geometry[row], target, options, scratch
+            )
         row += status == 0
-    if inflater:
-        call(codecs["libdeflate_free_decompressor"], inflater, 0, 0, 0, 0, 0)
+    for inflater in inflaters:
+        if inflater:
+            call(codecs["libdeflate_free_decompressor"], inflater, 0, 0, 0, 0, 0)
     return row, status
 
 
