@@ -8,8 +8,10 @@ import contextlib
 import io
 import itertools
 import os
+import shutil
 import tempfile
 import time
+import unittest.mock
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -94,40 +96,57 @@ def stores():
         s3.s3_server(Path(folder)) as port,
         s3.proxy_process(port, 0.03) as slow,
     ):
-        os.environ.update(s3.environment(port))
-        store = obstore.store.from_url("s3://private", client_options={"allow_http": True})
         for name in "patches", "segmentation", "jpeg":
-            keys = {f"{name}/{Path(file).name}": Path(file) for file in files_of(name)}
-            for key, path in keys.items():
+            os.environ.update(s3.environment(port))
+            store = obstore.store.from_url("s3://private", client_options={"allow_http": True})
+            paths = {f"{name}/{Path(file).name}": Path(file) for file in files_of(name)}
+            for key, path in paths.items():
                 store.put(key, path)
-            size = sum(path.stat().st_size for path in keys.values()) / 2**20
             os.environ.update(s3.environment(slow))
-            late = obstore.store.from_url("s3://private", client_options={"allow_http": True})
-            piece = 8 << 20
-            ranges = [
-                (key, at, min(at + piece, path.stat().st_size))
-                for key, path in keys.items()
-                for at in range(0, path.stat().st_size, piece)
-            ]
-            with ThreadPoolExecutor(16) as threads:
-                bulk = size / repeat(
-                    lambda late=late, ranges=ranges: drain(
-                        threads.map(
-                            lambda r: len(late.get_range(r[0], start=r[1], end=r[2])), ranges
-                        )
-                    )
-                )
-            remote, local = loader_of(name, f"s3://private/{name}"), size / seconds(loader_of(name))
-            rate, stats = size / seconds(remote), remote.stats()
-            fetched = stats["bytes_read"] / 2**20 / (size * stats["rows"] / RECORDS[name])
-            yield {
-                "workload": name,
-                "feedline": rate,
-                "bulk download": bulk,
-                "from disk": local,
-                "share of the lower": rate / min(bulk, local),
-                "fetched": fetched,
-            }
+            store = obstore.store.from_url("s3://private", client_options={"allow_http": True})
+            yield store_row(name, store, {key: path.stat().st_size for key, path in paths.items()})
+            empty_remote_cache()
+
+
+def store_row(name, store, sizes):
+    size, url = sum(sizes.values()) / 2**20, f"s3://private/{name}"
+    bulk = size / seconds_of_bulk(store, sizes)
+    with unittest.mock.patch.dict(os.environ, FEEDLINE_CACHE_REMOTE="0"):
+        uncached = size / seconds(loader_of(name, url))
+    remote = loader_of(name, url)
+    first, stats = size / repeat(lambda: drain(remote), empty_remote_cache), remote.stats()
+    os.sync()  # The system would write the cache out while the next two are timed.
+    later, local = size / seconds(remote), size / seconds(loader_of(name))
+    return {
+        "workload": name,
+        "bulk download": bulk,
+        "from disk": local,
+        "first epoch": first,
+        "share of the lower": first / min(bulk, local),
+        "share with no cache": uncached / min(bulk, local),
+        "fetched": stats["bytes_read"] / 2**20 / (size * stats["rows"] / RECORDS[name]),
+        "later epoch": later,
+        "share of disk": later / local,
+    }
+
+
+def seconds_of_bulk(store, sizes):
+    piece = 8 << 20
+    ranges = [
+        (key, at, min(at + piece, size))
+        for key, size in sizes.items()
+        for at in range(0, size, piece)
+    ]
+
+    def fetch(part):
+        return len(store.get_range(part[0], start=part[1], end=part[2]))
+
+    with ThreadPoolExecutor(16) as threads:
+        return repeat(lambda: drain(threads.map(fetch, ranges)))
+
+
+def empty_remote_cache():
+    shutil.rmtree(Path(os.environ["FEEDLINE_CACHE_DIR"], "remote"), ignore_errors=True)
 
 
 def ray_data():

@@ -33,6 +33,9 @@ class MessageSource(Source):
         self.remote, self.skips, self.losses = container.remote, container.skips, container.losses
         self._no_keys = container.compile([])
 
+    def is_on_disk(self) -> bool:
+        return self.container.is_on_disk()
+
     def layout(self) -> Layout:
         return self.container.layout()
 

@@ -69,6 +69,10 @@ class Source(Protocol):
     reads_steps: bool = False
     """Whether some steps of a row can be had without the rest. Values may then be `Unread`."""
 
+    def is_on_disk(self) -> bool:
+        """Return whether a pass that starts now would download next to nothing."""
+        return not self.remote
+
     @abstractmethod
     def layout(self) -> Layout:
         """Return which rows are stored together. Its length is the number of rows."""

@@ -19,6 +19,7 @@ class Ahead:
 
     def keep_up(self, step: int, cache: BlockCache) -> None:
         """Claim the next stretch once `step` is inside the latest one."""
+        self._claimed = max(self._claimed, step)  # It may be called on in the middle of a pass.
         while step >= self._due and self._claimed != self._plan.steps:
             first, parts = self._claimed, []
             while self._claimed != self._plan.steps and self._claimed - first < self._window:

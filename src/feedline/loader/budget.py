@@ -59,6 +59,8 @@ class Budget:
         self.memory = memory or self._enough(_DEFAULT_FOR_REQUESTS, default_memory(threads))
         self.cache = self._cache(self.memory)
         """The bytes of blocks to keep."""
+        self.cache_of_local = min(self.cache, self._pool)
+        """Those that suffice while nothing is downloaded."""
         self.for_workers = self._for_workers(self.memory)
         self.for_requests = self._for_requests(self.memory)
         self.decoded: float | None = None

@@ -67,10 +67,12 @@ class Pipeline:
         self._in_caller = not workshop.pool.count and table.uses_processes()
         self._table, self._plan, self._budget = table, plan, budget
         self._threads, self._stats = threads, stats
+        # Remote data that the disk cache holds is read as local data is, until some is missing.
+        self._downloads = table.remote and not all(s.is_on_disk() for s in table.sources)
         # Some workers will be waiting for the network.
-        self._workers = executor_of_few(threads * (3 if table.remote else 1), "feedline")
+        self._workers = executor_of_few(threads * (3 if self._downloads else 1), "feedline")
         self._advisor, self._closed = Advisor(), threading.Event()
-        self._cache = BlockCache(budget.cache)
+        self._cache = BlockCache(budget.cache if self._downloads else budget.cache_of_local)
         self._freshness = Freshness(deferred=True) if table.remote else None
         self._running: deque[Task] = deque()
         self._end = plan.steps
@@ -245,7 +247,7 @@ class Pipeline:
         return task
 
     def _claim(self, count: int, evicted: int = 0) -> Task:
-        if self._ahead:
+        if self._ahead and self._downloads:
             self._ahead.keep_up(self._step, self._cache)
             evicted += min(self._start_reading().overflow, self._budget.for_requests // 2)
         request = self._plan.request(self._step, count)
@@ -269,13 +271,15 @@ class Pipeline:
 
     def _start_reading(self) -> Claimed:
         claimed = self._cache.take_claimed()
-        fits = sum(chunk.size for chunk in claimed.chunks) <= self._budget.cache
+        fits = sum(chunk.size for chunk in claimed.chunks) <= self._cache.capacity
         for chunk in claimed.chunks:
             self._advisor.expect(chunk)
             if fits and self._freshness and chunk.files.remote:
                 with self._stats.meter.serving(), self._freshness.serving():
                     chunk.start()
-        if fits and self._budget.decoded is None and not self._table.remote:
+                if chunk.downloaded:
+                    self._downloads, self._cache.capacity = True, self._budget.cache
+        if fits and self._budget.decoded is None and not self._downloads:
             for chunk in claimed.chunks[1:]:  # The first request runs alone, so others read for it.
                 submit(self._workers, functools.partial(self._read, chunk))
         return claimed

@@ -47,8 +47,8 @@ class CachedObject:
 
     def __init__(self, path: RemotePath, stamp: str) -> None:
         """`stamp` is a digest of the URL, without credentials, and of the object's version."""
-        self.path, self._stamp, self._size = path, stamp, path.status.size
-        self._pages = -(-self._size // PAGE)
+        self.path, self._stamp, self.size = path, stamp, path.status.size
+        self._pages = -(-self.size // PAGE)
         self.map_offset = self._pages * PAGE
         self._next_mark = self._next_write = -float("inf")
         with _listing_open:
@@ -66,8 +66,8 @@ class CachedObject:
         """Return about how many of its bytes the cache lacks."""
         with contextlib.suppress(OSError), self.file.open("rb") as file:
             file.seek(self.map_offset)
-            return max(0, self._size - PAGE * file.read().count(1))
-        return self._size
+            return max(0, self.size - PAGE * file.read().count(1))
+        return self.size
 
     def mark_used(self) -> None:
         """Tell other processes that it is in use."""
@@ -80,7 +80,7 @@ class CachedObject:
         """Download some bytes, and keep the pages that they lie in if there is room."""
         if not self._has_room():
             return memoryview(self.path.read_range(start, size))
-        first, end = start - start % PAGE, min(self._size, -(-(start + size) // PAGE) * PAGE)
+        first, end = start - start % PAGE, min(self.size, -(-(start + size) // PAGE) * PAGE)
         data = memoryview(self.path.read_range(first, max(end, start + size) - first))
         self._write(first, data)
         return data[start - first : start - first + size]

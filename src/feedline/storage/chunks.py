@@ -11,10 +11,12 @@ import numpy as np
 from feedline.arrays.spans import Spans
 from feedline.core.metering import Spending, byte_counter
 from feedline.core.options import MIB
-from feedline.core.types import Ints
+from feedline.core.types import Bytes, Ints
+from feedline.jit import memory
 from feedline.jit.kernel import brief_kernel
-from feedline.jit.native import address_of
+from feedline.jit.native import SLACK, address_of
 from feedline.jit.quota import Account, charging, current_account
+from feedline.storage.download import Download, Objects
 from feedline.storage.layout import QUICKLY_MADE, Layout
 from feedline.storage.shared_arrays import Writer, is_few, key_of, shared_arrays, stretches
 
@@ -34,6 +36,8 @@ class BlockFiles(ABC):
     """The size of a block includes a `TABLE_ENTRY` for each of its records."""
     remote = False
     skips = False
+    objects: Objects
+    """What a `Download` reads the files from, if they are `remote`."""
 
     def __len__(self) -> int:
         return len(self.layout)
@@ -84,6 +88,8 @@ class Chunk(ABC):
         """The bytes that a `Download` fetches, and counts itself."""
         self.cached = False
         """Whether a cache counts its memory. Otherwise the request that reads it does."""
+        self._download: Download | None = None
+        self._buffer: Bytes | None = None
         self._records: Spans | None = None
         self._lock = threading.Lock()
 
@@ -104,8 +110,13 @@ class Chunk(ABC):
         """Do what `read` does. Memory that is needed only meanwhile is charged to `reader`."""
         return self.read()
 
-    def start(self) -> None:  # noqa: B027
-        """Start to download any remote blocks."""
+    def start(self) -> None:
+        """Start to download the remote blocks that the disk cache lacks."""
+        self._download = Download(self.files.objects, self._ranges())
+        self.downloaded = self._download.size
+        if self.downloaded:  # Otherwise the buffer is taken as late as that of local blocks.
+            self._buffer = memory.empty(self._buffer_size + SLACK)
+            self._download.into(self._buffer)
 
     def advise(self) -> None:  # noqa: B027
         """Have the disk start on the blocks, all at once, unless it has or they are read."""
@@ -114,6 +125,25 @@ class Chunk(ABC):
         """Read the blocks, unless another thread is at it."""
         if self._records is None and not self._lock.locked():
             self.records()
+
+    @property
+    def _buffer_size(self) -> int:
+        """The bytes of the buffer that the blocks are read into."""
+        return self.size
+
+    @abstractmethod
+    def _ranges(self) -> Ints:
+        """Return for each block its shard, its offset there, its size, and its place in memory."""
+
+    def _take_buffer(self) -> tuple[Bytes, Download | None]:
+        """Return the buffer to read into and, for remote files, what is on its way there."""
+        if self._download is None and self.files.remote:
+            self.start()
+        buffer, download, self._buffer, self._download = self._buffer, self._download, None, None
+        if buffer is None:
+            buffer = memory.empty(self._buffer_size + SLACK)
+            download = download and download.into(buffer)
+        return buffer, download
 
     def records(self) -> Spans:
         """Return what `read` gives, which runs only once."""

@@ -1,9 +1,11 @@
 """Many ranges of remote objects for one buffer: from the cache, or else fetched at once."""
 
 import functools
+import itertools
 import os
 import weakref
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -36,28 +38,39 @@ class Objects:
         """Those paths, and the path in the cache of each object that may be there."""
         self.with_cached.table[list(self.cached)] = files.table
 
+    def are_cached(self) -> bool:
+        """Return whether the cache has nearly all their bytes. Padding is never read."""
+        spare = sum(each.size for each in self.cached.values()) // 16
+        missing = itertools.accumulate(each.missing() for each in self.cached.values())
+        return len(self.cached) == self.is_remote.sum() and all(size <= spare for size in missing)
+
 
 class Download:
-    """It starts when it is made. Its requests and their retries end with it.
+    """Ranges to be read together. Its requests and their retries end with it.
 
     Bytes from the cache may be wrong. Whoever finds a fault must try `again` before reporting it.
     """
 
-    def __init__(self, objects: Objects, ranges: Ints, buffer: Bytes) -> None:
-        """Each row of `ranges` is a file's number, an offset, a size, and a place in `buffer`."""
-        self._objects, self._buffer = objects, buffer
+    def __init__(self, objects: Objects, ranges: Ints) -> None:
+        """Each row of `ranges` is a file's number, an offset, a size, and a place in the buffer."""
+        self._objects = objects
         self._errands: list[Errand[None]] = []
         weakref.finalize(self, _cancel, self._errands)
         ranges = self._ranges = ranges[objects.is_remote[ranges[:, 0]]]
         found, window = np.empty(len(ranges), np.bool_), np.empty(_WINDOW, np.uint8)
         _find(ranges, objects.with_cached.table, objects.map_offsets, window, found)
-        self._cached, missing = ranges[found], ranges[~found]
+        self._cached, self._missing = ranges[found], ranges[~found]
         self._freshness = Freshness.current()
         numbers = set(self._cached[:, 0].tolist())
         self._questions = self._freshness.ask(objects.cached[number] for number in numbers)
-        self.size = int(missing[:, 2].sum())
+        self.size = int(self._missing[:, 2].sum())
         """The bytes that it asks the network for at first. It counts what it fetches itself."""
-        self._start(missing)
+
+    def into(self, buffer: Bytes) -> Self:
+        """Start to fetch what the cache lacks."""
+        self._buffer = buffer
+        self._start(self._missing)
+        return self
 
     def wait(self) -> Spans:
         """Return the paths to read the ranges from. Those with an empty one are in the buffer.

@@ -45,6 +45,9 @@ class StoredSource(Source):
         skipped = [Loss(message) for piece in pieces for message in piece.losses]
         self.losses = [*(Loss(*loss) for loss in manifest.about["losses"]), *skipped]
 
+    def is_on_disk(self) -> bool:
+        return self._files.is_on_disk()
+
     def layout(self) -> Layout:
         if self._read_files is not self._files:
             return replace(self._files.layout, held=self._outlines.layout.size)

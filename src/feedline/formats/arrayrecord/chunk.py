@@ -16,7 +16,6 @@ from feedline.jit.quota import Account, charging, current_account, holding
 from feedline.storage import posix
 from feedline.storage.advice import advise
 from feedline.storage.chunks import TABLE_ENTRY, Chunk
-from feedline.storage.download import Download
 from feedline.storage.posix import read_at, read_cached, switch_file
 
 if TYPE_CHECKING:
@@ -31,19 +30,15 @@ class GroupChunk(Chunk):
     def __init__(self, files: "RecordFiles", blocks: Ints) -> None:
         super().__init__(files, blocks)
         self._advised = not posix.CAN_ADVISE
-        self._download: Download | None = None
-        self._raw: Bytes | None = None
         self._positions = np.empty(0, np.int64)
 
     @property
     def stored_size(self) -> int:
         return int(self.files.blocks["stored"][self.blocks].sum())
 
-    def start(self) -> None:
-        self._raw = memory.empty(self.stored_size + SLACK)
-        if self.files.remote:
-            self._download = Download(self.files.objects, self._ranges(), self._raw)
-            self.downloaded = self._download.size
+    @property
+    def _buffer_size(self) -> int:
+        return self.stored_size
 
     def advise(self) -> None:
         if not self._advised and self._records is None:
@@ -60,16 +55,12 @@ class GroupChunk(Chunk):
     def read_for(self, reader: Account | None) -> Spans:
         buffer = memory.empty(self.size + SLACK)
         # The stored bytes are held beside the records, though a cache counts only those.
-        with charging(reader), holding(0 if self._raw is None else len(self._raw)):
+        with charging(reader), holding(0 if self._buffer is None else len(self._buffer)):
             return self._read_into(buffer)
 
     def _read_into(self, buffer: Bytes) -> Spans:
-        if self._raw is None:
-            self.start()
-        paths = download.wait() if (download := self._download) else self.files.plain_paths
-        raw, ranges = self._raw, self._ranges()
-        assert raw is not None
-        self._raw = self._download = None
+        (raw, download), ranges = self._take_buffer(), self._ranges()
+        paths = download.wait() if download else self.files.plain_paths
         records = self._decoded(ranges, paths, raw, buffer)
         if download and (records.sizes < 0).any() and download.again():
             records = self._decoded(ranges, download.wait(), raw, buffer)
@@ -92,7 +83,6 @@ class GroupChunk(Chunk):
         return records
 
     def _ranges(self) -> Ints:
-        """Return for each block its shard, its offset there, its size, and its place in memory."""
         own = self.files.blocks[self.blocks]
         shards = np.searchsorted(self.files.layout.shards, self.blocks, "right") - 1
         return np.stack([shards, own["offset"], own["stored"], offsets_of(own["stored"])[:-1]], 1)

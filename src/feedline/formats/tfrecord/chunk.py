@@ -16,13 +16,10 @@ from feedline.formats.tfrecord.framing import (
     check_records,
     corrected_length_at,
 )
-from feedline.jit import memory
 from feedline.jit.kernel import helper, kernel
-from feedline.jit.native import SLACK
 from feedline.storage import posix
 from feedline.storage.advice import advise
 from feedline.storage.chunks import TABLE_ENTRY, Chunk
-from feedline.storage.download import Download
 from feedline.storage.posix import read_at, read_cached, switch_file
 
 if TYPE_CHECKING:
@@ -37,14 +34,6 @@ class RecordChunk(Chunk):
     def __init__(self, files: "RecordFiles", blocks: Ints) -> None:
         super().__init__(files, blocks)
         self._advised = not posix.CAN_ADVISE
-        self._download: Download | None = None
-        self._buffer: Bytes | None = None
-
-    def start(self) -> None:
-        self._buffer = memory.empty(self.size + SLACK)
-        if self.files.remote:
-            self._download = Download(self.files.objects, self._ranges(), self._buffer)
-            self.downloaded = self._download.size
 
     def advise(self) -> None:
         if not self._advised and self._records is None:
@@ -52,7 +41,6 @@ class RecordChunk(Chunk):
             advise(self._ranges(), paths.table)
 
     def _ranges(self) -> Ints:
-        """Return for each block its shard, its offset there, its size, and its place in memory."""
         offsets = self.files.blocks["offset"][self.blocks]
         sizes = self.files.layout.sizes[self.blocks] - TABLE_ENTRY * np.diff(self.starts)
         places = TABLE_ENTRY * int(self.starts[-1]) + offsets_of(sizes)[:-1]
@@ -67,11 +55,8 @@ class RecordChunk(Chunk):
 
     def read(self) -> Spans:
         files, count = self.files, int(self.starts[-1])
-        if self._buffer is None:
-            self.start()
-        fetched = download.wait() if (download := self._download) else None
-        buffer, self._buffer, self._download = self._buffer, None, None
-        assert buffer is not None
+        buffer, download = self._take_buffer()
+        fetched = download.wait() if download else None
         table = buffer[: TABLE_ENTRY * count].view(np.int64).reshape(count, 2)
         data = buffer[TABLE_ENTRY * count :]
         done, probe, shards = 0, posix.new_probe(), files.layout.shards

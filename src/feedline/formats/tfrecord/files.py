@@ -120,6 +120,10 @@ class RecordFiles(BlockFiles):
         """The `plain_paths`, with its path in the cache for each remote shard."""
         return self.objects.with_cached if self.remote else self.plain_paths
 
+    def is_on_disk(self) -> bool:
+        """Return whether the files are local, or the cache has nearly all of them."""
+        return not self.remote or self.objects.are_cached()
+
     def chunk(self, blocks: Ints) -> Chunk:
         return GroupChunk(self, blocks) if self.grouped else RecordChunk(self, blocks)
 

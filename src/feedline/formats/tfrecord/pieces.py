@@ -25,7 +25,7 @@ def read_pieces(files: RecordFiles, ranges: Ints, pieces: Array, buffer: Bytes) 
     Each row of `ranges` is a shard, an offset in it, a size, and a place in `buffer`.
     """
     with Spending("read"):
-        download = Download(files.objects, ranges, buffer) if files.remote else None
+        download = Download(files.objects, ranges).into(buffer) if files.remote else None
         byte_counter()(int(ranges[:, 2].sum()) - (download.size if download else 0))
         _read_and_verify(files, ranges, pieces, buffer, download)
 

@@ -37,6 +37,9 @@ class RecordSource(Source):
         self.files = files
         self.remote, self.skips, self.losses = files.remote, files.skips, files.losses
 
+    def is_on_disk(self) -> bool:
+        return self.files.is_on_disk()
+
     def layout(self) -> Layout:
         return self.files.layout
 
