@@ -19,6 +19,7 @@ import feedline as fl
 from feedline.cli.main import main
 from feedline.formats.tfrecord import first_pass
 from feedline.formats.tfrecord.shard import Shard
+from feedline.loader.ahead import Ahead
 from feedline.storage import cache as cache_module
 from feedline.storage import cached_objects
 from tests.support import s3
@@ -150,13 +151,24 @@ def test_ranks_share_what_each_has_fetched(tmp_path, upload, fetched, cache):
     assert 0.2 * size < fetched() < 0.6 * size
 
 
-def test_an_eviction_between_claiming_and_reading(tmp_path, upload, cache):
-    dataset = fl.open(upload(write_numbered(tmp_path, 9000, padding=1000)), FIELDS)
-    rows = []
-    for batch in fl.Loader(dataset, 300, shuffle=True, shuffle_pool="1MiB", threads=1):
-        rows += batch["n"].tolist()
-        shutil.rmtree(cache / "remote", ignore_errors=True)
-    assert sorted(rows) == list(range(9000))
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_pass_claims_ahead_only_once_the_cache_fails_it(
+    shuffle, tmp_path, upload, cache, monkeypatch
+):
+    dataset = fl.open(upload(write_numbered(tmp_path, 12_000, padding=1000, shards=20)), FIELDS)
+    options = {"shuffle": shuffle, "shuffle_pool": "1MiB", "threads": 1, "memory": "16MiB"}
+    steps, keep_up = [], Ahead.keep_up
+    monkeypatch.setattr(Ahead, "keep_up", lambda *given: (steps.append(given[1]), keep_up(*given)))
+    expected = numbers(fl.Loader(dataset, 100, **options))
+    assert steps == []
+    rows, head = [], (tmp_path / "part-0003").read_bytes()[:4096]
+    next(p for p in cache.glob("remote/*") if p.read_bytes().startswith(head)).unlink()
+    for batch in fl.Loader(dataset, 100, **options):
+        rows.append(batch["n"].tolist())
+        if len(rows) == 30:  # Chunks that are claimed then lose their files.
+            shutil.rmtree(cache / "remote", ignore_errors=True)
+    assert rows == expected
+    assert min(steps) > 0
 
 
 def test_damage_in_the_object_itself_is_reported(tmp_path, upload):
@@ -178,6 +190,16 @@ def test_a_changed_object_gives_no_batch_from_the_cache(tmp_path, upload):
         with pytest.raises(fl.Error, match="changed after it was opened"):
             read()
     assert fl.open(url, FIELDS)[0]["n"] == 99
+
+
+def test_an_object_with_no_version_is_not_kept(tmp_path, proxy, cache):
+    key = uuid.uuid4().hex
+    with contextlib.closing(s3.client(proxy.target)) as client:
+        body = (write_numbered(tmp_path, 9, shards=1) / "part-0000").read_bytes()
+        client.put_object(Bucket="public", Key=key, Body=body)
+    for proxy.hidden, kept in (["etag", "last-modified"], 0), ([], 1):
+        assert len(epoch(fl.open(f"http://127.0.0.1:{proxy.port}/public/{key}", FIELDS))) == 9
+        assert len(list(cache.glob("remote/*"))) == kept
 
 
 def test_more_data_than_room(tmp_path, upload, fetched, cache, monkeypatch):

@@ -271,15 +271,15 @@ class Pipeline:
 
     def _start_reading(self) -> Claimed:
         claimed = self._cache.take_claimed()
-        fits = sum(chunk.size for chunk in claimed.chunks) <= self._cache.capacity
+        size = sum(chunk.size for chunk in claimed.chunks)
         for chunk in claimed.chunks:
             self._advisor.expect(chunk)
-            if fits and self._freshness and chunk.files.remote:
+            if self._freshness and chunk.files.remote and size <= self._budget.cache:
                 with self._stats.meter.serving(), self._freshness.serving():
                     chunk.start()
                 if chunk.downloaded:
                     self._downloads, self._cache.capacity = True, self._budget.cache
-        if fits and self._budget.decoded is None and not self._downloads:
+        if self._budget.decoded is None and not self._downloads and size <= self._cache.capacity:
             for chunk in claimed.chunks[1:]:  # The first request runs alone, so others read for it.
                 submit(self._workers, functools.partial(self._read, chunk))
         return claimed

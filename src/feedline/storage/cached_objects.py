@@ -23,6 +23,7 @@ from feedline.storage.remote import RemotePath
 
 PAGE = 4 * KIB
 _SUFFIX = ".feedline-remote1"  # The number is the version of the format.
+_NO_VERSION = "1970-01-01"  # What stands in if a server sends neither an ETag nor a time.
 _IDLE_AFTER = 600  # Seconds without use, after which an object gives way to new ones.
 _PAUSE = 30  # Seconds between two marks of use, and between two attempts to find room.
 
@@ -135,10 +136,11 @@ class CachedObject:
         return False
 
 
-def caches_remote_data() -> bool:
-    """Return whether the user lets remote data be kept on this machine."""
+def may_be_cached(path: RemotePath) -> bool:
+    """Return whether the user lets remote data be kept, and a change of this object would show."""
     name = "FEEDLINE_CACHE_REMOTE"
-    return one_of(name, os.environ.get(name) or "1", ["0", "1"]) == "1"
+    allowed = one_of(name, os.environ.get(name) or "1", ["0", "1"]) == "1"
+    return allowed and not path.status.version.startswith(_NO_VERSION)
 
 
 def _make_room(root: Path, limit: int, size: int) -> int:

@@ -54,6 +54,7 @@ class Download:
     def __init__(self, objects: Objects, ranges: Ints) -> None:
         """Each row of `ranges` is a file's number, an offset, a size, and a place in the buffer."""
         self._objects = objects
+        self._buffer: Bytes
         self._errands: list[Errand[None]] = []
         weakref.finalize(self, _cancel, self._errands)
         ranges = self._ranges = ranges[objects.is_remote[ranges[:, 0]]]

@@ -19,7 +19,7 @@ from feedline.formats.arrayrecord.framing import is_riegeli
 from feedline.formats.tfrecord import framing, index
 from feedline.formats.tfrecord.identity import identify, short_digest
 from feedline.storage import cache
-from feedline.storage.cached_objects import CachedObject, caches_remote_data
+from feedline.storage.cached_objects import CachedObject, may_be_cached
 from feedline.storage.compression import inflate
 from feedline.storage.mapping import bytes_of
 from feedline.storage.paths import map_waiting, storage_error
@@ -89,7 +89,7 @@ class Shard:
 
     def use_cache(self, stamp: str) -> None:
         """Have the cache keep what is downloaded of this version of the file."""
-        if isinstance(self.path, RemotePath) and not self.compression and caches_remote_data():
+        if isinstance(self.path, RemotePath) and not self.compression and may_be_cached(self.path):
             self.cached = CachedObject(self.path, stamp)
 
     def entry_name(self, kind: str) -> str:
