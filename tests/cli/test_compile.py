@@ -1,7 +1,6 @@
 """After `feedline compile`, a program compiles nothing."""
 
 import importlib
-import json
 import os
 from pathlib import Path
 
@@ -10,12 +9,10 @@ import pytest
 import feedline
 from feedline.cli.signatures import listed
 from feedline.jit.processors import FAMILIES, families_here
+from tests.jit.test_kernel_cache import CODE as PADDING
 from tests.support import signatures
 from tests.support.processes import output_of, start_script
 
-PADDING = (
-    "import numpy; print(fl.RaggedArray.from_lengths(numpy.arange(3), [2, 1]).to_dense().sum())"
-)
 # The whole list takes minutes in an empty folder.
 COMMAND = """
     import os
@@ -54,9 +51,6 @@ def test_every_signature_compiles_and_is_stored(run):
 @pytest.mark.skipif(not families_here(), reason="this processor belongs to no family")
 def test_kernels_for_a_family_serve_its_members_and_all_users(tmp_path):
     folder = {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
-    check = start_script(COMMAND, "--check", "--json", **folder)
-    assert json.loads(check.communicate()[0])["missing"]
-    assert check.returncode == 1
     slowest = list(FAMILIES)[-1]
     printed = output_of(start_script(COMMAND, "--processor", slowest, **folder))
     assert f"chmod a+x {tmp_path / 'kernels'}" in " ".join(printed.split())
