@@ -36,11 +36,14 @@ class BlockFiles(ABC):
     """The size of a block includes a `TABLE_ENTRY` for each of its records."""
     remote = False
     skips = False
-    objects: Objects
-    """What a `Download` reads the files from, if they are `remote`."""
 
     def __len__(self) -> int:
         return len(self.layout)
+
+    @property
+    def objects(self) -> Objects:
+        """What a `Download` reads the files from. Only those that may be `remote` need it."""
+        raise NotImplementedError
 
     @abstractmethod
     def chunk(self, blocks: Ints) -> "Chunk":
@@ -131,9 +134,9 @@ class Chunk(ABC):
         """The bytes of the buffer that the blocks are read into."""
         return self.size
 
-    @abstractmethod
     def _ranges(self) -> Ints:
         """Return for each block its shard, its offset there, its size, and its place in memory."""
+        raise NotImplementedError
 
     def _take_buffer(self) -> tuple[Bytes, Download | None]:
         """Return the buffer to read into and, for remote files, what is on its way there."""

@@ -111,7 +111,6 @@ class RecordFiles(BlockFiles):
 
     @functools.cached_property
     def objects(self) -> Objects:
-        """What a `Download` reads the remote shards from."""
         sources: list[Any] = [(s.cached or s.path) if s.is_remote else None for s in self.shards]
         return Objects(sources, self.plain_paths)
 
