@@ -6,6 +6,7 @@ from typing import Any
 from feedline.arrays.deferred import innermost, resolved
 from feedline.arrays.specs import Spec, Specs
 from feedline.arrays.types import Column, UserBatch
+from feedline.core.copies import replaced
 from feedline.core.types import Array
 from feedline.jit import memory
 from feedline.jit.kernel import kernel
@@ -47,12 +48,12 @@ class ChannelsFirst(BuiltIn):
 def _moved(column: Column, name: str, spec: Spec) -> Column:
     outer = spec.axes.index("y")
     if type(innermost(column)) is not Mixed:
-        column = change_pictures(column, name, spec, lambda own, _: replace(own, flat=False))
+        column = change_pictures(column, name, spec, lambda own, _: replaced(own, flat=False))
     items = Items.of(column, outer)
     pictures: Any = items.values.pictures if type(items.values) is Mixed else items.values
     with items.locating_errors():
         if isinstance(pictures, Pictures) and ends_in_finish(pictures):
-            planar = replace(finished(pictures, planar=True), flat=False)
+            planar = replaced(finished(pictures, planar=True), flat=False)
             planes: Any = resolved(Mixed(planar) if type(items.values) is Mixed else planar)
             listed = isinstance(planes, list)
             return items.rebuilt(list(map(_as_planes, planes)) if listed else _as_planes(planes))

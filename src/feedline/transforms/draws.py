@@ -1,11 +1,11 @@
 """Random numbers that belong to rows, not to threads or batches."""
 
-import copy
 import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from feedline.core.copies import replaced
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Array, Ints
 from feedline.jit.hashing import mix, mix_all
@@ -44,9 +44,8 @@ class Draws:
 
     def part(self, number: int) -> "Draws":
         """Return the same rows' draws for one of several parts, which are apart from all others."""
-        part = copy.copy(self)
-        part._keys, part._salt, part._calls = mix_all(self._keys, self._salt), -2 - number, 0
-        return part
+        keys = mix_all(self._keys, self._salt)
+        return replaced(self, _keys=keys, _salt=-2 - number, _calls=0)
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, shape: Shape = ()) -> Array:
         """Return float64 values that are evenly distributed, as `[B, *shape]`.
@@ -128,7 +127,7 @@ class Draws:
 
     def _words(self, shape: Shape, *bounds: ArrayLike) -> Array:
         shape = (shape,) if isinstance(shape, int | np.integer) else tuple(shape)
-        for found in map(np.shape, bounds):
+        for found in (np.shape(bound) for bound in bounds if not isinstance(bound, int | float)):
             if found and len(found) != 1 + len(shape):
                 raise ArgumentError(
                     f"A bound of shape {found} could run along the rows or along {shape}. Give it "

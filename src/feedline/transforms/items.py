@@ -1,8 +1,8 @@
 """A column as a flat run of items, such as pictures or boxes, whatever axes lie above them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,12 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import as_steps_of_rows, owners_of
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Column
+from feedline.core.copies import replaced
 from feedline.core.errors import RowError, renumbering
 from feedline.core.types import Array, Ints
 from feedline.media.images.pictures import Pictures
+
+_AS_THEY_ARE = contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,16 @@ class Items:
             values = level.with_values(values)
         return values
 
-    @contextlib.contextmanager
-    def locating_errors(self) -> Iterator[None]:
+    def locating_errors(self) -> contextlib.AbstractContextManager[Any]:
         """Turn an error in an item into one in its row."""
-        with contextlib.ExitStack() as stack:
-            for level in self.levels:
-                stack.enter_context(
-                    as_steps_of_rows(level.offsets, "step" if level.width is None else "entry")
-                )
-            yield
+        if not self.levels:
+            return _AS_THEY_ARE
+        stack = contextlib.ExitStack()
+        for level in self.levels:
+            stack.enter_context(
+                as_steps_of_rows(level.offsets, "step" if level.width is None else "entry")
+            )
+        return stack
 
 
 def change_pictures(
@@ -81,7 +85,7 @@ def change_pictures(
             if not isinstance(values, Pictures):
                 values = _as_pictures(values, name, spec)
             with renumbering(which):
-                changed.append((change(values.as_masks(mask), replace(items, which=which)), which))
+                changed.append((change(values.as_masks(mask), replaced(items, which=which)), which))
         return items.rebuilt(interleave(changed))
 
 
@@ -92,10 +96,10 @@ def _as_pictures(arrays: Array | list[Array], name: str, spec: Spec) -> Pictures
     # A list that is empty, or that a crop will empty, does not show what its pictures are like.
     if len(arrays):
         found = np.unique(pictures.pixels.table["channels"])
-        return replace(pictures, channels=int(found[0])) if len(found) == 1 else pictures
+        return replaced(pictures, channels=int(found[0])) if len(found) == 1 else pictures
     flat = "channel" not in spec.axes
     channels = 1 if flat else spec.size_of("channel") or 0
-    return replace(pictures, channels=channels, dtype=spec.dtype, flat=flat)
+    return replaced(pictures, channels=channels, dtype=spec.dtype, flat=flat)
 
 
 def with_size(column: Column, name: str, spec: Spec) -> Column:
@@ -106,7 +110,7 @@ def with_size(column: Column, name: str, spec: Spec) -> Column:
         for row in np.flatnonzero((pictures.sizes != size).any(axis=1))[:1]:
             found = tuple(pictures.sizes[row].tolist())
             raise RowError(row, f"{name!r} holds a picture of {found}, not {size}. Resize it.")
-        return replace(pictures, size=size)
+        return replaced(pictures, size=size)
 
     fixed = (
         isinstance(values := innermost(column), np.ndarray) or getattr(values, "size", 0) == size

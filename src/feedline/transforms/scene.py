@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import offsets_of
 from feedline.arrays.specs import POINTS, Specs
 from feedline.arrays.types import Batch, Column, UserBatch
+from feedline.core.copies import replaced
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.options import one_of
 from feedline.core.types import Array, Flags, Ints
@@ -138,7 +138,7 @@ class Scene:
             arrays = list(map(change, pictures.resolve(), rows))
             result = Pictures.of(arrays, pictures.key, mask=pictures.mask) if arrays else pictures
             alike = (result.sizes == pictures.sizes).all()
-            return replace(result, size=pictures.size) if alike else result
+            return replaced(result, size=pictures.size) if alike else result
 
         self.change_pictures(changed)
         vars(self).pop("sizes", None)
@@ -179,7 +179,7 @@ class Scene:
 
         def change(pictures: Pictures, _: Items) -> Pictures:
             if (pictures.sizes == size).all():
-                return replace(pictures, size=size)
+                return replaced(pictures, size=size)
             return pictures.resize(size, MODES["antialias"])
 
         self.change_pictures(change)

@@ -1,9 +1,10 @@
 """Stages that only some pictures of a column go through."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from feedline.core.copies import replaced
 from feedline.core.errors import renumbering
 from feedline.core.types import Array
 from feedline.media.images.pictures import Pictures, Stage
@@ -38,7 +39,7 @@ def with_same_stages(parts: list[Pictures]) -> list[Pictures]:
             if owner == number:
                 lists[-1]["runs"], lists[-1]["own"] = True, own
         stages = (*part.stages[:common], *(stage for _, stage, _ in later))
-        aligned.append(replace(part, stages=stages, parameters=tuple(lists)))
+        aligned.append(replaced(part, stages=stages, parameters=tuple(lists)))
     return aligned
 
 

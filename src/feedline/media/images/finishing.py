@@ -5,11 +5,12 @@ As floats, a batch is too large for the processor's caches, so each pass costs m
 
 import functools
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from feedline.core.copies import replaced
 from feedline.core.errors import RowError
 from feedline.core.types import Array, Bytes, Floats, Ints, Struct, f32, i64
 from feedline.jit.hashing import mix
@@ -107,10 +108,10 @@ def finished(pictures: Pictures, erasures: Array | None = None, **steps: Any) ->
     last = Finish(last) if isinstance(last, Scaling) else last
     if isinstance(last, Finish) and (erasures is None or last.fill is None):
         erasures = pictures.parameters[-1] if erasures is None else erasures
-        earlier = replace(
+        earlier = replaced(
             pictures, stages=pictures.stages[:-1], parameters=pictures.parameters[:-1]
         )
-        return earlier.then(replace(last, **steps), erasures)
+        return earlier.then(replaced(last, **steps), erasures)
     parameters = np.empty((len(pictures), 0)) if erasures is None else erasures
     return pictures.computed(Finish(**steps), parameters)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from feedline.arrays.deferred import Deferred
 from feedline.arrays.ragged import filler
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Column
+from feedline.core.copies import replaced
 from feedline.core.errors import RowError
 from feedline.core.types import Array, Flags, Ints
 from feedline.media.images import geometry
@@ -20,6 +21,7 @@ from feedline.media.images.pixels import (
     RAW,
     Pixels,
     dtype_of,
+    joined,
     sizes_in,
     type_of,
 )
@@ -80,7 +82,7 @@ class Pictures(Deferred):
         """Return so many black pictures, which share their memory. An unknown size is 1."""
         picture = np.zeros((1, *(size or 1 for size in spec.shape)), spec.dtype or np.uint8)
         zeros = cls.of(picture, key, mask=spec.kind == "mask")[np.zeros(count, np.int64)]
-        return replace(zeros, size=None) if None in spec.shape[:2] else zeros
+        return replaced(zeros, size=None) if None in spec.shape[:2] else zeros
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -91,7 +93,7 @@ class Pictures(Deferred):
 
         pixels = Pixels(pick(self.pixels.table), self.pixels.owner)
         parameters = tuple(map(pick, self.parameters))
-        return replace(self, pixels=pixels, sizes=pick(self.sizes), parameters=parameters)
+        return replaced(self, pixels=pixels, sizes=pick(self.sizes), parameters=parameters)
 
     def crop(self, corners: Ints, sizes: Ints) -> Self:
         """Keep `sizes` pixels of each picture, starting at its row of `corners`."""
@@ -118,7 +120,7 @@ class Pictures(Deferred):
         # Bytes that stay bytes are rounded after each axis, so a cast on the way must be real.
         narrows = dtype == np.uint8 and self.dtype is not None and self.dtype != dtype
         base, render, axes = self._last_render(lambda last: not (last.rounds or narrows))
-        render = replace(render, mode=mode, dtype=dtype or render.dtype, rounds=True)
+        render = replaced(render, mode=mode, dtype=dtype or render.dtype, rounds=True)
         axes = geometry.resized(axes, sizes)
         return base.then(render, axes, sizes=sizes, size=size, dtype=render.dtype)
 
@@ -132,7 +134,7 @@ class Pictures(Deferred):
             return not loses_channels and not (dtype and last.rounds)
 
         base, render, axes = self._last_render(may_join)
-        render = replace(
+        render = replaced(
             render,
             channels=channels or render.channels,
             dtype=dtype or render.dtype,
@@ -160,7 +162,7 @@ class Pictures(Deferred):
         """Add a stage, and change the properties that it changes."""
         parameters = np.empty((len(self), 0)) if parameters is None else parameters
         stages, lists = (*self.stages, stage), (*self.parameters, parameters)
-        return replace(self, stages=stages, parameters=lists, **properties)
+        return replaced(self, stages=stages, parameters=lists, **properties)
 
     def padded(self, rows: Ints, real: Flags, fill: Any) -> Self:
         picked = self[rows]
@@ -173,13 +175,13 @@ class Pictures(Deferred):
         if len(parts) <= len(others) or any(part._form() != self._form() for part in parts):
             return None
         tables, owners = zip(*((p.pixels.table, p.pixels.owner) for p in parts), strict=True)
-        return replace(
+        return replaced(
             self,
-            pixels=Pixels(np.concatenate(tables), owners),
+            pixels=Pixels(joined(tables), owners),
             sizes=np.concatenate([part.sizes for part in parts]),
             key=" or ".join(dict.fromkeys(part.key for part in parts)),
             size=self.size if all(part.size == self.size for part in parts) else None,
-            parameters=tuple(map(np.concatenate, zip(*(p.parameters for p in parts), strict=True))),
+            parameters=tuple(map(joined, zip(*(p.parameters for p in parts), strict=True))),
         )
 
     def spec(self) -> Spec:
@@ -222,7 +224,7 @@ class Pictures(Deferred):
         return pixels.stacked()[..., 0] if self.flat else pixels.stacked()
 
     def _form(self) -> tuple[Any, ...]:
-        return self.stages, self.channels, str(self.dtype), self.flat, self.mask
+        return self.stages, self.channels, self.dtype and self.dtype.str, self.flat, self.mask
 
     def _empty(self) -> str:
         return f"key {self.key} holds a picture with no pixels. Leave the record out."
@@ -238,7 +240,7 @@ class Pictures(Deferred):
     ) -> tuple[Self, Render, Array]:
         """Return the pictures without their last stage and that stage, or a new one to add."""
         if self.stages and isinstance(render := self.stages[-1], Render) and may_join(render):
-            base = replace(self, stages=self.stages[:-1], parameters=self.parameters[:-1])
+            base = replaced(self, stages=self.stages[:-1], parameters=self.parameters[:-1])
             return base, render, self.parameters[-1]
         return self, Render(dtype=self.dtype, mask=self.mask), geometry.whole(self.sizes)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from feedline.core.errors import ArgumentError
-from feedline.core.types import Array, Floats, Ints, f32, i64
+from feedline.core.types import Array, Floats, Ints, Struct, f32, i64
 from feedline.jit import memory
 from feedline.jit.kernel import brief_kernel, helper
 from feedline.jit.native import address_of, array_at
@@ -47,6 +47,12 @@ def dtype_of(type_: int) -> np.dtype[Any]:
     return np.dtype(f"{chr(type_ >> 8)}{type_ & 0xFF}")
 
 
+def joined(tables: Sequence[Array]) -> Array:
+    """Return tables end to end. NumPy would look for a common type of their members in Python."""
+    alike = all(table.dtype is tables[0].dtype for table in tables)
+    return np.concatenate(tables, dtype=tables[0].dtype if alike else None)
+
+
 UINT8, UINT16, FLOAT32 = KERNEL_TYPES = tuple(map(type_of, ["u1", "u2", "f4"]))
 
 
@@ -81,8 +87,7 @@ class Pixels:
     def allocate(cls, table: Array, type_: int = 0) -> Self:
         """Return new raw pictures with the shapes in `table`, and its types unless one is given."""
         made = np.empty(len(table), PICTURE)
-        _copy_shapes(table, type_, made)
-        buffer = memory.empty(_lay_out(made, 0))
+        buffer = memory.empty(_copy_shapes(table, type_, made))
         _lay_out(made, address_of(buffer))
         return cls(made, buffer)
 
@@ -177,11 +182,21 @@ def _describe(table: Array, height: int, width: int, channels: int, type_: int) 
 
 
 @brief_kernel
-def _copy_shapes(table: Array, type_: int, made: Array) -> None:
+def _copy_shapes(table: Array, type_: int, made: Array) -> int:
+    """Describe raw pictures of the same shapes, and return their bytes."""
+    size = 0
     for i in range(len(table)):
         made[i] = table[i]
         made[i]["format"] = BLANK if table[i]["format"] == BLANK else RAW
         made[i]["type"], made[i]["unusual"] = type_ or table[i]["type"], 0
+        size += _raw_size(made[i])
+    return size
+
+
+@helper
+def _raw_size(picture: Struct) -> int:
+    values = i64(picture["height"]) * picture["width"] * picture["channels"]
+    return int(values * (picture["type"] & 0xFF))
 
 
 @brief_kernel
@@ -189,8 +204,7 @@ def _lay_out(table: Array, address: int) -> int:
     """Place the pictures end to end, and return where they end."""
     for i in range(len(table)):
         picture = table[i]
-        values = i64(picture["height"]) * picture["width"] * picture["channels"]
-        picture["address"], picture["size"] = address, values * (picture["type"] & 0xFF)
+        picture["address"], picture["size"] = address, _raw_size(picture)
         address += picture["size"]
     return address
 

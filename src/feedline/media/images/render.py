@@ -184,7 +184,7 @@ def render_together(jobs: Sequence[tuple[Render, Pixels, Array]]) -> list[Pixels
     elif encoded:
         draw_all(drawings)
     else:
-        for render, pixels, geometry, targets in drawings:
+        for render, pixels, geometry, targets, _ in drawings:
             render._draw(pixels, geometry, targets, NO_CODECS)
     return [drawing.render._in_own_type(drawing.targets) for drawing in drawings]
 

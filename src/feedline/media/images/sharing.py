@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from feedline.arrays.runs import offsets_of
+from feedline.core.copies import replaced
 from feedline.core.errors import renumbering
 from feedline.core.options import MIB
 from feedline.core.types import Array, Flags, Ints
 from feedline.media.images import geometry
-from feedline.media.images.pixels import BLANK, JPEG, Pixels
+from feedline.media.images.pixels import BLANK, JPEG, Pixels, joined
 
 if TYPE_CHECKING:
     from feedline.media.images.render import Render
@@ -27,6 +27,8 @@ class Drawing(NamedTuple):
     pixels: Pixels
     geometry: Array
     targets: Pixels
+    numbers: Ints | None = None
+    """The row that an error in each picture names, unless that is its own."""
 
     def run(self, rows: Ints | None = None) -> None:
         """Draw some pictures or all, each from a decoding of its own."""
@@ -34,8 +36,12 @@ class Drawing(NamedTuple):
             self.render.draw(self.pixels, self.geometry, self.targets)
         elif len(rows):
             pixels, targets = (Pixels(p.table[rows], p.owner) for p in (self.pixels, self.targets))
-            with renumbering(rows):
+            with renumbering(self.numbers_of(rows)):
                 self.render.draw(pixels, self.geometry[rows], targets)
+
+    def numbers_of(self, rows: Ints) -> Ints:
+        """Return the rows that errors in some pictures name."""
+        return rows if self.numbers is None else self.numbers[rows]
 
 
 def draw_all(drawings: Sequence[Drawing]) -> None:
@@ -45,6 +51,7 @@ def draw_all(drawings: Sequence[Drawing]) -> None:
         for drawing in drawings:
             drawing.run()
         return
+    drawings = _by_stage(drawings)
     firsts = [_first_alike(drawing) for drawing in drawings]
     kinds: dict[tuple[bool, int], list[tuple[Drawing, Ints]]] = {}
     for drawing, own in zip(drawings, firsts, strict=True):
@@ -55,10 +62,29 @@ def draw_all(drawings: Sequence[Drawing]) -> None:
         kinds.setdefault((render.mask, render.fast), []).append((drawing, rows))
     for shares in kinds.values():
         _draw_shared(shares)
-    for (render, _, _, targets), own in zip(drawings, firsts, strict=True):
+    for (render, _, _, targets, _), own in zip(drawings, firsts, strict=True):
         if len(rows := np.flatnonzero(own != np.arange(len(own)))):
             drawn, copies = (Pixels(targets.table[r], targets.owner) for r in (own[rows], rows))
             type(render)().draw(drawn, geometry.whole(_sizes(drawn.table)), copies)
+
+
+def _by_stage(drawings: Sequence[Drawing]) -> list[Drawing]:
+    """Join the drawings of equal stages, so that each stage makes one call."""
+    stages: dict[tuple[Render, bytes], list[Drawing]] = {}
+    for own in drawings:
+        stages.setdefault((own.render, own.targets.table["type"][:1].tobytes()), []).append(own)
+    return [
+        Drawing(
+            render,
+            Pixels(joined([own.pixels.table for own in alike]), None),
+            joined([own.geometry for own in alike]),
+            Pixels(joined([own.targets.table for own in alike]), None),
+            np.concatenate([np.arange(len(own.pixels)) for own in alike]),
+        )
+        if len(alike) > 1
+        else alike[0]
+        for (render, _), alike in stages.items()
+    ]
 
 
 def _first_alike(drawing: Drawing) -> Ints:
@@ -74,10 +100,10 @@ def _first_alike(drawing: Drawing) -> Ints:
 
 def _draw_shared(shares: list[tuple[Drawing, Ints]]) -> None:
     """Draw some rows of drawings whose pictures all decode alike."""
-    table = np.concatenate([drawing.pixels.table[rows] for drawing, rows in shares])
-    axes = np.concatenate([drawing.geometry[rows] for drawing, rows in shares])
-    targets = np.concatenate([drawing.targets.table[rows] for drawing, rows in shares])
-    numbers = np.concatenate([rows for _, rows in shares])
+    table = joined([drawing.pixels.table[rows] for drawing, rows in shares])
+    axes = joined([drawing.geometry[rows] for drawing, rows in shares])
+    targets = joined([drawing.targets.table[rows] for drawing, rows in shares])
+    numbers = np.concatenate([drawing.numbers_of(rows) for drawing, rows in shares])
     # A JPEG's own grey is not that of its colours.
     grey = (table["format"] == JPEG) & (targets["channels"] == 1)
     firsts, groups = _groups(table, grey)
@@ -86,16 +112,14 @@ def _draw_shared(shares: list[tuple[Drawing, Ints]]) -> None:
     np.maximum.at(ends, groups, axes["low"].astype(np.int64) + axes["size"])
     shared = np.bincount(groups) > 1
     axes["low"] -= corners[groups]
-    # Equal stages make one call, in which a picture's views follow one another.
-    plans: dict[Render, list[Ints]] = {}
+    orders = []  # In each, a picture's views follow one another.
     for (drawing, rows), start in zip(
         shares, offsets_of([len(r) for _, r in shares]), strict=False
     ):
         together = shared[groups[start : start + len(rows)]]
         drawing.run(rows[~together])
-        plans.setdefault(drawing.render, []).append(start + np.flatnonzero(together))
-    joined = (np.concatenate(own) for own in plans.values())
-    orders = [own[np.argsort(groups[own], kind="stable")] for own in joined]
+        own = start + np.flatnonzero(together)
+        orders.append(own[np.argsort(groups[own], kind="stable")])
 
     sources = table[firsts]
     shapes = sources.copy()
@@ -103,16 +127,16 @@ def _draw_shared(shares: list[tuple[Drawing, Ints]]) -> None:
     shapes["channels"][grey[firsts]] = 1
     windows = geometry.whole(_sizes(sources))
     windows = geometry.cropped(windows, corners, ends - corners, resized=False)
-    decoder = replace(shares[0][0].render, mode=None)
+    decoder = replaced(shares[0][0].render, mode=None)
     for some in _in_parts(np.flatnonzero(shared), shapes):
         decoded = Pixels.allocate(shapes[some])
         with renumbering(numbers[firsts[some]]):
             decoder.draw(Pixels(sources[some], None), windows[some], decoded)
-        for render, order in zip(plans, orders, strict=True):
+        for (drawing, _), order in zip(shares, orders, strict=True):
             own = order[slice(*np.searchsorted(groups[order], (some[0], some[-1] + 1)))]
             pixels = Pixels(decoded.table[np.searchsorted(some, groups[own])], decoded.owner)
             with renumbering(numbers[own]):
-                render.draw(pixels, axes[own], Pixels(targets[own], None))
+                drawing.render.draw(pixels, axes[own], Pixels(targets[own], None))
 
 
 def _groups(table: Array, grey: Flags) -> tuple[Ints, Ints]:

@@ -1,7 +1,7 @@
 """Columns that show the same encoded pictures, and so run their first stages together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from feedline.arrays.deferred import Deferred
 from feedline.arrays.specs import Spec
 from feedline.arrays.types import Column
+from feedline.core.copies import replaced
 from feedline.core.errors import renumbering
-from feedline.core.types import Ints
+from feedline.core.types import Flags, Ints
 from feedline.media.images.pictures import Pictures, naming
 from feedline.media.images.pixels import BLANK, PICTURE, Pixels
 from feedline.media.images.render import Render, render_together
@@ -54,22 +55,25 @@ class _Family:
         own = self.members[number]
         if len(missing := rows[self._waiting[number][rows]]):
             self._draw(number, missing, np.flatnonzero(self._waiting[number][rows]))
-        pixels = Pixels(self._drawn[number][rows], tuple(self._buffers[number]))
-        rest = replace(own, stages=own.stages[1:], parameters=own.parameters[1:])
-        return replace(rest[rows], pixels=pixels)
+        pixels = Pixels(self._drawn[number].take(rows), tuple(self._buffers[number]))
+        rest = replaced(own, stages=own.stages[1:], parameters=own.parameters[1:])
+        return replaced(rest[rows], pixels=pixels)
 
     def _draw(self, number: int, rows: Ints, positions: Ints) -> None:
         """Draw some rows of a member, and all that any member shows of the same pictures."""
         addresses, wanted = self.members[number].pixels.table["address"][rows], {number: rows}
+        shown: dict[bytes, Flags] = {}
         for other in self.members.keys() - {number}:
-            same = np.isin(self.members[other].pixels.table["address"], addresses)
-            if len(own := np.flatnonzero(same & self._waiting[other])):
+            theirs = self.members[other].pixels.table["address"]
+            if (key := theirs.tobytes()) not in shown:  # Views mostly have the same pictures.
+                shown[key] = np.isin(theirs, addresses)
+            if len(own := np.flatnonzero(shown[key] & self._waiting[other])):
                 wanted[other] = own
         jobs: list[Any] = []
         for other, own in wanted.items():
             member = self.members[other]
-            pixels = Pixels(member.pixels.table[own], member.pixels.owner)
-            jobs.append((member.stages[0], pixels, member.parameters[0][own]))
+            pixels = Pixels(member.pixels.table.take(own), member.pixels.owner)
+            jobs.append((member.stages[0], pixels, member.parameters[0].take(own, axis=0)))
         with naming(self.members[number].key), renumbering(positions):
             results = render_together(jobs)
         for (other, own), drawn in zip(wanted.items(), results, strict=True):
@@ -89,7 +93,7 @@ class _Sibling(Deferred):
         return len(self.rows)
 
     def __getitem__(self, rows: Any) -> "_Sibling":
-        return replace(self, rows=self.rows[rows])
+        return replaced(self, rows=self.rows[rows])
 
     def pictures(self) -> Pictures:
         """Return the same rows, apart from the family."""

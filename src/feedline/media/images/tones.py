@@ -1,10 +1,11 @@
 """Changes of each pixel's colour. All that follow one another share one pass over the picture."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from feedline.core.copies import replaced
 from feedline.core.errors import RowError
 from feedline.core.types import Array, Floats, Struct, f32, i64
 from feedline.jit.kernel import helper, inline, kernel
@@ -46,7 +47,7 @@ def toned(pictures: Pictures, steps: Array) -> Pictures:
     if pictures.stages and isinstance(pictures.stages[-1], Tones):
         steps = np.concatenate([pictures.parameters[-1], steps], axis=1)
         earlier = {"stages": pictures.stages[:-1], "parameters": pictures.parameters[:-1]}
-        pictures = replace(pictures, **earlier)  # type: ignore[arg-type]
+        pictures = replaced(pictures, **earlier)
     return pictures.computed(Tones(steps.shape[1]), steps)
 
 
