@@ -23,6 +23,7 @@ def through_torch_load(states, templates, folder):
 
 
 def through_distributed_checkpoint(states, templates, folder):
+    pytest.importorskip("torch", "2.4")  # Before, it loaded into objects but not into plain dicts.
     checkpoint = pytest.importorskip("torch.distributed.checkpoint")
     checkpoint.save(states, checkpoint_id=folder)
     checkpoint.load(templates, checkpoint_id=folder)
@@ -97,10 +98,8 @@ def test_a_carried_state_keeps_the_dtype_in_which_it_was_saved(tmp_path):
 @pytest.mark.parametrize("saving", ["save", "async_save"])
 def test_a_distributed_checkpoint_takes_the_objects_themselves(saving, tmp_path):
     checkpoint = pytest.importorskip("torch.distributed.checkpoint")
-    import torch
-
-    if not hasattr(checkpoint, saving):
-        pytest.skip(f"this PyTorch has no {saving}")
+    # In 2.3, saving in the background needs a process group.
+    torch = pytest.importorskip("torch", "2.4" if saving == "async_save" else None)
     old, new = (
         {"data": fl.for_torch(fresh("segments")), "carried": fl.CarriedState(h=torch.zeros(2))}
         for _ in range(2)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline.arrays.types import Nest
-from feedline.core.errors import ArgumentError
+from feedline.core.errors import ArgumentError, Error
 from feedline.integrations.base import History, begin_pass, callers, leave_pass, need_equal_passes
 from feedline.loader.loader import Loader
 
@@ -35,6 +35,11 @@ class Training:
 
     def __init__(self, loader: Loader, trainer: Any, *, resumed: bool) -> None:
         need_equal_passes(loader)
+        if resumed and not hasattr(trainer.fit_loop, "update_restart_stage"):
+            raise Error(
+                "Before version 2.5, Lightning miscounts the steps of an epoch after some "
+                "checkpoints, which would leave rows out. To resume, run: pip install -U lightning"
+            )
         self._loader, self._progress = loader, trainer.fit_loop.epoch_loop.batch_progress
         step = inspect.signature(trainer.lightning_module.training_step)
         self._fetches_itself = "dataloader_iter" in step.parameters
@@ -46,7 +51,9 @@ class Training:
     def join(cls, loader: Loader, trainer: Any, adapter: object) -> "Training":
         """Move a loader that Lightning has given no state to where the Trainer has got to."""
         loop = trainer.fit_loop
-        states = getattr(loop, "is_resuming", False) and loop._combined_loader_states_to_load
+        # Lightning 2.5 has only the private name.
+        resuming = getattr(loop, "is_resuming", getattr(loop, "_loaded_from_state_dict", False))
+        states = resuming and loop._combined_loader_states_to_load
         stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "state_dict")]
         if states and len(states) == len(stateful):
             with contextlib.suppress(ArgumentError):  # A new epoch may be one of other data.

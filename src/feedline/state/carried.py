@@ -117,7 +117,8 @@ class CarriedState:
             >>> sorted(fl.CarriedState(total=0).state_dict())
             ['states', 'stride', 'version']
 
-        The result holds the saved arrays themselves, and differs between ranks.
+        The result differs between ranks. It holds a copy of the saved arrays as one array of bytes,
+        which Orbax, `torch.distributed.checkpoint` and `torch.load` all take as it is.
         """
         states = {
             name: {k: v.tolist() for k, v in s.marks._asdict().items() if v is not None}
