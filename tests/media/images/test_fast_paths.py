@@ -10,7 +10,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.jit.processors import has_feature
-from feedline.media.images import geometry, huffman, huffman_lanes, libraries, render, resamplers
+from feedline.media.images import geometry, huffman, huffman_lanes, libraries, on_demand, render
 from feedline.media.images.pixels import Pixels
 from tests.support.pictures import dataset_of, decode, distance, encode, one_batch, pillow, scenery
 
@@ -162,7 +162,7 @@ def test_fast_decoding_reduces_a_jpeg_before_a_resize(tmp_path, libjpeg, shrink)
 
 def test_crops_flips_and_a_resize_are_one_pass(tmp_path, libjpeg, monkeypatch):
     chain = fl.CenterCrop(200), fl.RandomFlip(), fl.Resize((100, 100)), fl.CenterCrop(20)
-    resamplers.load_resampler(resamplers.FIXED_POINT)
+    on_demand.load_part(on_demand.FIXED_POINT)
     passes, real = [], render._render
     monkeypatch.setattr(render, "_render", lambda *given: passes.append(1) or real(*given))
     assert transformed(tmp_path, LARGE_RGB, *chain).shape == (1, 20, 20, 3)
@@ -174,8 +174,8 @@ def test_crops_flips_and_a_resize_are_one_pass(tmp_path, libjpeg, monkeypatch):
 @pytest.mark.parametrize(("stored", "wanted"), [(1, 1), (1, 3), (3, 3), (4, 4)])
 def test_two_taps_are_permuted_to_the_same_values(monkeypatch, dtype, stored, wanted):
     """Only the way that is needed is loaded. Values of 16 bits take the other one."""
-    rng, addresses = np.random.default_rng(0), np.zeros(4, np.int64)
-    for module in render, resamplers:
+    rng, addresses = np.random.default_rng(0), np.zeros(5, np.int64)
+    for module in render, on_demand:
         monkeypatch.setattr(module, "ADDRESSES", addresses)
     sizes = rng.integers(1, 90, (200, 2))
     pictures = [rng.integers(0, 256, (*size, stored)) for size in sizes]
@@ -186,7 +186,14 @@ def test_two_taps_are_permuted_to_the_same_values(monkeypatch, dtype, stored, wa
         stage = render.Render(wanted, np.dtype(dtype), mode)
         wide, own = (stage(Pixels.of([p.astype(t) for p in pictures]), axes) for t in ("u2", dtype))
         np.testing.assert_array_equal(own.owner, wide.owner)
-    assert (addresses != 0).tolist() == [True, has_feature("avx512vbmi"), False, False]
+    assert (addresses != 0).tolist() == [True, has_feature("avx512vbmi"), False, False, False]
+
+
+def test_a_tiny_png_with_a_code_of_its_own_is_inflated_by_us(watch):
+    calls, data = [], encode(scenery(28, 28)[..., 0] // 16)
+    watch("libdeflate_zlib_decompress", lambda *_: calls.append(1))
+    assert distance(decode(data), pillow(data)) == 0
+    assert not calls
 
 
 def test_a_whole_webp_is_decoded_straight_into_the_batch(watch):

@@ -23,16 +23,23 @@ from feedline.media.images.guard import MESSAGE_CODE
 from feedline.media.images.headers import DAMAGED
 from feedline.media.images.huffman import PERSISTENT, reset_tables
 from feedline.media.images.jpeg import decode_jpeg, jpeg_room
+from feedline.media.images.on_demand import (
+    FILTER,
+    FIXED_POINT,
+    JOB,
+    PERMUTING,
+    TINY_INFLATE,
+    TWO_TAPS,
+)
 from feedline.media.images.permuting import can_permute, floats_to_permute
 from feedline.media.images.pixels import JPEG, PICTURE, PNG, RAW, STORED, UINT8, WEBP
-from feedline.media.images.png import Inflaters, decode_png, png_room
+from feedline.media.images.png import Inflaters, decode_png, is_tiny, png_room
 from feedline.media.images.resample import (
     copy_rows,
     floats_needed,
     mirror_rows,
     pick_pixels,
 )
-from feedline.media.images.resamplers import FILTER, FIXED_POINT, JOB, PERMUTING, TWO_TAPS
 from feedline.media.images.simd import TILE
 from feedline.storage.pages import SPARE, read_paged
 
@@ -49,8 +56,8 @@ BYTES_READ = _PART + 40
 _JOB = PERSISTENT + 192
 _SOURCE, _TAPS = _JOB + PICTURE.itemsize, _JOB + JOB.itemsize
 
-NEEDS_RESAMPLER = -200
-"""This, less the number of a way in `resamplers`, is the status if that is not loaded."""
+NEEDS_PART = -200
+"""This, less the number of a part in `on_demand`, is the status if that is not loaded."""
 
 
 @helper
@@ -64,8 +71,8 @@ def reset_scratch(scratch: Bytes) -> None:
 @helper
 def draw(
     codecs: Struct,
-    inflaters: Inflaters,
-    resamplers: Ints,
+    inflaters: tuple[int, int],
+    parts: Ints,
     picture: Struct,
     axes: Array,
     target: Struct,
@@ -78,6 +85,8 @@ def draw(
     """
     mode, nearest, mask, decoding = options
     y, x, format_ = axes[0], axes[1], picture["format"]
+    if format_ == PNG and is_tiny(picture) and not parts[TINY_INFLATE]:
+        return NEEDS_PART - TINY_INFLATE
     shrink, spare = 1, min(y["size"] / y["full"], x["size"] / x["full"])
     while decoding == _REDUCED and format_ == JPEG and not nearest and 2 * shrink <= min(spare, 8):
         shrink *= 2
@@ -117,13 +126,15 @@ def draw(
     if plain or mirrored:
         top, bottom, left, right = y["low"], y["low"] + y["size"], x["low"], x["low"] + x["size"]
         store64(scratch, _PART, 0)
-    elif not (resamplers[way] or (nearest and alike)):
-        return NEEDS_RESAMPLER - way
+    elif not (parts[way] or (nearest and alike)):
+        return NEEDS_PART - way
     else:
         known = array_at(base + _PART, 5, np.int64)
         same = _same_axes(array_at(axes.ctypes.data, _AXES, np.uint8), scratch)
-        if not same or known[0] != 2 * shrink + fixed:
-            known[0] = 2 * shrink + fixed
+        kind = 4 * shrink + way + (type_ << 8) + (channels << 24) + (i64(target["channels"]) << 44)
+        option = same and known[0] == kind if way == PERMUTING else option
+        if not same or known[0] != kind:
+            known[0] = kind
             known[1], known[2] = find_taps(y, mode, nearest, fixed, shrink, down)
             known[3], known[4] = find_taps(x, mode, nearest, fixed, shrink, across)
         _, top, bottom, left, right = known
@@ -144,7 +155,9 @@ def draw(
         first += left * channels * (type_ & 0xFF) * (first != 0)
         store64(scratch, BYTES_READ, load64(scratch, BYTES_READ) + got)
     else:
-        first, stride = _decode_whole(codecs, inflaters, picture, part, mask, decoder)
+        first, stride = _decode_whole(
+            codecs, (*inflaters, parts[TINY_INFLATE]), picture, part, mask, decoder
+        )
         first += (top * stride + left * channels * (type_ & 0xFF)) * (first != 0)
     if first == 0:
         store64(scratch, 0, load64(decoder, MESSAGE_CODE) if format_ == JPEG else 0)
@@ -166,7 +179,7 @@ def draw(
         array_at(base + _JOB, 1, PICTURE)[0], job["option"] = target, option
         for i, word in enumerate((*source, base + _TAPS, tall, taps, wide, lines, floats)):
             store64(scratch, _SOURCE + 8 * i, word)
-        assert call(resamplers[way], base + _JOB, 0, 0, 0, 0, 0)  # Only a check of bounds raises.
+        assert call(parts[way], base + _JOB, 0, 0, 0, 0, 0)  # Only a check of bounds raises.
     return 0
 
 

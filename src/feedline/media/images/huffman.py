@@ -193,8 +193,8 @@ def decode_unit(persistent: int, places_at: int, values_at: int, size: int) -> N
     state["failed"] |= place == BAD
     state["token"], state["until_restart"] = token, state["until_restart"] - 1
     for b in range(count):
-        c, dc = np.uint64(state["components"][b]), places[np.uint64(b * SPAN)]
-        values[dc] = state["last_dc"][c] = state["last_dc"][c] + values[dc]
+        own, dc = np.uint64(state["components"][b]), places[np.uint64(b * SPAN)]
+        values[dc] = state["last_dc"][own] = state["last_dc"][own] + values[dc]
 
 
 @inline

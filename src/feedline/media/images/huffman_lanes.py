@@ -168,7 +168,7 @@ def _token_at(address: int) -> int:
 
 @inline
 def _place_of(token: int) -> int:
-    return shift_right(token & 0xFFFFFFFF, PLACE)
+    return int(shift_right(token & 0xFFFFFFFF, PLACE))
 
 
 @helper

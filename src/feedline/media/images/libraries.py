@@ -21,7 +21,7 @@ _SYMBOLS = {
     ),
     "deflate": (
         *("libdeflate_alloc_decompressor", "libdeflate_free_decompressor"),
-        *("libdeflate_zlib_decompress", "libdeflate_crc32"),
+        *("libdeflate_zlib_decompress", "libdeflate_crc32", "libdeflate_adler32"),
     ),
     "webp": ("WebPDecodeRGBInto", "WebPDecodeRGBAInto"),
 }

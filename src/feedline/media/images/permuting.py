@@ -46,8 +46,13 @@ def floats_to_permute(columns: int, stored: int, target: Struct) -> int:
 
 
 @helper
-def permute(source: Source, down: Taps, across: Taps, target: Struct, scratch: Floats) -> None:
-    """Fill the target with source pixels, weighted by the taps of each axis."""
+def permute(
+    source: Source, down: Taps, across: Taps, planned: bool, target: Struct, scratch: Floats
+) -> None:
+    """Fill the target with source pixels, weighted by the taps of each axis.
+
+    If `planned`, the scratch is as the last call left it, for the same taps and kind of pixels.
+    """
     address, stride, top, left, columns, stored, type_ = source
     (taps, weights, _), item = down, type_ & 0xFF
     count, length = i64(target["width"]) * target["channels"], columns * stored * item
@@ -55,7 +60,8 @@ def permute(source: Source, down: Taps, across: Taps, target: Struct, scratch: F
     plans = scratch[-i64(scratch.ctypes.data) % CACHE_LINE // 4 :]
     words = array_at(i64(plans.ctypes.data), vectors * (_PLAN + 1), np.int32)
     starts, copies = words[vectors * _PLAN :], i64(plans[len(words) :].ctypes.data)
-    _plan(across, left, stored, item, target["channels"], words, plans)
+    if not planned:
+        _plan(across, left, stored, item, target["channels"], words, plans)
     end = address + (max(taps[0], taps[1], taps[-2], taps[-1]) - top) * stride + length
     for y in range(len(taps) // 2):
         upper = _row(address + (taps[2 * y] - top) * stride, length, end, copies)

@@ -21,17 +21,25 @@ from feedline.jit.native import (
 )
 from feedline.media.images.headers import IDAT, IEND, IHDR, PALETTE, PLTE, TRNS, big32, png_samples
 from feedline.media.images.pixels import UINT16
+from feedline.media.images.tiny_inflate import CODE, TINY
 
 _COLOURS = 4 * 256
 # Near the end of its input libdeflate copies a byte at a time, and a mask's last bytes hold many
 # of its pixels. Zeros after the stream, which it ignores, make a mask inflate 5 times as fast.
 _RUN_OUT = 64
 _RUN_ON = 320  # So it does near the end of the room for its output.
+_WORK = 3 * CODE.itemsize + 64
 _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
 
-Inflaters = tuple[int, int]
-"""Two of libdeflate's. The second is for streams that start with the fixed Huffman code, whose
-tables it then keeps. For a tiny picture, building tables takes longer than inflating."""
+Inflaters = tuple[int, int, int]
+"""Two of libdeflate's, and the address of `inflate_tiny`. The second is for streams that start with
+the fixed Huffman code, whose tables it then keeps."""
+
+
+@inline
+def is_tiny(picture: Struct) -> bool:
+    """Return whether a PNG needs `inflate_tiny`."""
+    return bool(i64(picture["width"]) * picture["height"] * picture["channels"] <= TINY)
 
 
 @helper
@@ -39,7 +47,13 @@ def png_room(picture: Struct) -> int:
     """Return the scratch bytes for a palette, the joined data, and its rows in two forms."""
     row = i64(picture["width"]) * picture["channels"] * 2 + 8
     return int(
-        _COLOURS + picture["size"] + _RUN_OUT + _RUN_ON + (2 * picture["height"] + 1) * row + SLACK
+        _COLOURS
+        + picture["size"]
+        + _RUN_OUT
+        + _RUN_ON
+        + _WORK
+        + (2 * picture["height"] + 1) * row
+        + SLACK
     )
 
 
@@ -65,13 +79,17 @@ def decode_png(
     first, size = _COLOURS + joined + _RUN_OUT + stride, stride * picture["height"]
     for i in range(_COLOURS + joined, first):  # The last of these are the row above the first.
         store8(scratch, i, 0)
-    inflate, source, room = codecs["libdeflate_zlib_decompress"], base + _COLOURS, size + _RUN_ON
-    inflater = inflaters[load8(scratch, _COLOURS + 2) >> 1 & 1]
-    fault = call(
-        inflate, inflater, source, joined + _RUN_OUT, base + first, room, base + first + room
-    )
-    if fault & 0xFF or load64(scratch, first + room) != size:
-        return 0, 0
+    source, out, done = base + _COLOURS, base + first, -1
+    if is_tiny(picture):
+        work = base + len(scratch) - _WORK + 63 & -64
+        done = call(inflaters[2], source, joined, out, size, work, codecs["libdeflate_adler32"])
+        assert done  # Only a check of bounds raises.
+    if done < 0:
+        inflate, room = codecs["libdeflate_zlib_decompress"], size + _RUN_ON
+        inflater = inflaters[load8(scratch, _COLOURS + 2) >> 1 & 1]
+        fault = call(inflate, inflater, source, joined + _RUN_OUT, out, room, out + room)
+        if fault & 0xFF or load64(scratch, first + room) != size:
+            return 0, 0
     top, _, bottom, right = part
     start, length = top, 1 + (right * bits + 7) // 8
     while start and load8(scratch, first + start * stride) > _SUB:  # It needs the row above.

@@ -23,13 +23,14 @@ from feedline.jit.quota import holding
 from feedline.media.images.drawing import (
     BYTES_READ,
     DECODINGS,
-    NEEDS_RESAMPLER,
+    NEEDS_PART,
     draw,
     reset_scratch,
 )
 from feedline.media.images.geometry import HALF_PIXEL, NEAREST, whole
 from feedline.media.images.headers import DAMAGED, problem, read_headers
 from feedline.media.images.libraries import NO_CODECS, find_codecs, jpeg_messages, strictly
+from feedline.media.images.on_demand import ADDRESSES, load_part
 from feedline.media.images.pixels import (
     BLANK,
     BMP,
@@ -49,7 +50,6 @@ from feedline.media.images.pixels import (
 )
 from feedline.media.images.portable import decode_frames
 from feedline.media.images.reels import check_drawn, draw_frames
-from feedline.media.images.resamplers import ADDRESSES, load_resampler
 from feedline.media.images.sharing import Drawing, draw_all
 from feedline.media.images.simple import decode_simple
 
@@ -134,8 +134,8 @@ class Render:
             if status > 0:
                 del scratch  # Or both would count at once.
                 scratch = memory.empty(status + status // 2)
-            elif status <= NEEDS_RESAMPLER:
-                load_resampler(NEEDS_RESAMPLER - status)
+            elif status <= NEEDS_PART:
+                load_part(NEEDS_PART - status)
             elif status == DAMAGED and pixels.table[row]["format"] not in (STORED, PNG):
                 picture = pixels.table[row]
                 detail = jpeg_messages()[scratch[0]] if picture["format"] == JPEG else ""
@@ -247,7 +247,7 @@ def _shape_targets(
 @kernel
 def _render(
     functions: Array,
-    resamplers: Ints,
+    parts: Ints,
     table: Array,
     geometry: Array,
     targets: Array,
@@ -270,7 +270,7 @@ def _render(
             status = _UNUSUAL
         else:
             status = draw(
-                codecs, inflaters, resamplers, picture, geometry[row], target, options, scratch
+                codecs, inflaters, parts, picture, geometry[row], target, options, scratch
             )
         row += status == 0
     for inflater in inflaters:

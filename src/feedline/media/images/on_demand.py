@@ -1,7 +1,7 @@
-"""The ways of resampling, each of which is compiled apart when a picture first needs it.
+"""The parts of drawing that are each compiled apart, when a picture first needs them.
 
 Together they take as long to compile as all the decoders, and a pipeline mostly needs one. So the
-kernel that draws calls them by their addresses, with the arguments in a `JOB`.
+kernel that draws calls them by their addresses. The ways of resampling take a `JOB`.
 """
 
 import numpy as np
@@ -15,8 +15,9 @@ from feedline.media.images.geometry import Taps, taps_at
 from feedline.media.images.permuting import permute
 from feedline.media.images.pixels import PICTURE
 from feedline.media.images.resample import Source, resample
+from feedline.media.images.tiny_inflate import inflate_tiny
 
-TWO_TAPS, PERMUTING, FILTER, FIXED_POINT = range(4)
+TWO_TAPS, PERMUTING, FILTER, FIXED_POINT, TINY_INFLATE = range(5)
 
 JOB = np.dtype(
     [
@@ -24,17 +25,17 @@ JOB = np.dtype(
         ("source", "i8", 7),
         ("taps", "i8", (2, 2)),  # For each axis, their address and the most for one pixel.
         ("floats", "i8", 2),  # The address and the size of the scratch.
-        ("option", "i8"),  # Whether two taps are the nearest, or fixed point goes down first.
+        ("option", "i8"),  # The flag that a way takes.
     ]
 )
 
-ADDRESSES = np.zeros(4, np.int64)
-"""The C function of each way, or 0. It takes a job's address, and returns 1 unless it raised."""
+ADDRESSES = np.zeros(5, np.int64)
+"""The C function of each part, or 0. None returns 0, unless a check of bounds has raised."""
 
 
-def load_resampler(way: int) -> None:
-    """Put a way into `ADDRESSES`."""
-    ADDRESSES[way] = (_two_taps, _permuting, _filter, _fixed_point)[way]()
+def load_part(part: int) -> None:
+    """Put a part into `ADDRESSES`."""
+    ADDRESSES[part] = (_two_taps, _permuting, _filter, _fixed_point, _tiny_inflate)[part]()
 
 
 @helper
@@ -61,8 +62,8 @@ def _run_two_taps(job: int) -> int:
 
 @helper
 def _run_permuting(job: int) -> int:
-    source, down, across, _, targets, floats = _arguments(job)
-    permute(source, down, across, targets[0], floats)
+    source, down, across, planned, targets, floats = _arguments(job)
+    permute(source, down, across, planned, targets[0], floats)
     return 1
 
 
@@ -98,3 +99,8 @@ def _filter() -> int:
 @brief_kernel
 def _fixed_point() -> int:
     return int(c_callback(_run_fixed_point))
+
+
+@brief_kernel
+def _tiny_inflate() -> int:
+    return int(c_callback(inflate_tiny))
