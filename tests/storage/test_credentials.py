@@ -221,3 +221,41 @@ def test_a_public_bucket_opens_whatever_googles_file_is(cloud, monkeypatch, tmp_
     cloud.before = lambda request: request.reply(401)
     with pytest.raises(fl.Error, match="failed with OAuthError" if installed else "google-auth"):
         fl.open("gs://bucket/part-0000")
+
+
+@pytest.mark.parametrize(
+    "source", ["variables", "azure", "pod", pytest.param("file", marks=needs_boto3), "no token"]
+)
+def test_no_token_follows_the_redirect_of_a_bucket(cloud, elsewhere, monkeypatch, tmp_path, source):
+    monkeypatch.setenv("FEEDLINE_NETWORK_TIMEOUT", "2")
+    for name in "HTTP_PROXY", "HTTPS_PROXY":
+        monkeypatch.delenv(name)
+    if source == "azure":
+        monkeypatch.setenv("AZURE_STORAGE_SAS_KEY", "sig=hunter2")
+    elif source == "pod":  # obstore fetches these keys itself.
+        without(monkeypatch, "boto3")
+        give_keys(cloud, monkeypatch, ["key"])
+        (tmp_path / "token").write_text("dummy")
+        monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "token"))
+    elif source == "file":
+        write_profile("key")
+    else:
+        for name in ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"][
+            : 2 + (source != "no token")
+        ]:
+            monkeypatch.setenv(f"AWS_{name}", "hunter2")
+    root = "az://bucket" if source == "azure" else "s3://bucket"
+    dataset, elsewhere.files = fl.open(f"{root}/part-0000", FIELDS, on_error="skip"), cloud.files
+    scheme, target = "http", f"localhost:{elsewhere.server_port}"
+    cloud.before = lambda r: r.reply(307, "", {"Location": f"{scheme}://{target}/{r.key}"})
+    if source != "no token":
+        with pytest.raises(fl.Error, match="redirects to another host"):
+            list(fl.Loader(dataset, 50))
+        scheme = "https"
+        with pytest.raises(fl.Error, match=r"Cannot list .* redirects to another host"):
+            list(fl.read_records(f"{root}/"))
+        scheme = "http"
+        assert not elsewhere.asked
+        monkeypatch.setenv("FEEDLINE_NETWORK_TRUSTED_HOSTS", "localhost")
+    assert dataset.column("n").tolist() == ALL[:150]
+    assert ("hunter2" in elsewhere.heard()) == (source != "no token")

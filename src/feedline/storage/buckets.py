@@ -19,6 +19,7 @@ from feedline.storage import retries, stores
 from feedline.storage.connections import send
 from feedline.storage.credentials import Access, find_access, trouble_of, unsigned
 from feedline.storage.limits import limit_of
+from feedline.storage.redirects import confining_options
 from feedline.storage.relay import Relay
 from feedline.storage.replies import LARGEST_WHOLE, Reply, Span, check_whole, reply_of
 from feedline.storage.retries import PATIENCE, CredentialsError, RequestError, network_timeout
@@ -128,6 +129,8 @@ class Bucket:
         with self._changing:
             if kind not in session.clients:
                 settings: dict[str, Any] = _CLIENTS[kind] | session.access.settings | self._region
+                if session.access.has_token:
+                    settings["client_options"] = confining_options(self._scheme, settings)
                 try:
                     session.clients[kind] = stores.new_store(self._root, **settings)
                 except Exception:

@@ -23,6 +23,8 @@ _GOOGLE_KEYS = (
     "SERVICE_ACCOUNT",
 )
 _AWS_SERVICES = "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"
+_AWS_TOKENS = "AWS_SESSION_TOKEN", "AWS_TOKEN"
+_AZURE_TOKENS = "AZURE_STORAGE_SAS_KEY", "AZURE_STORAGE_SAS_TOKEN"
 _NONE_FOUND = "no credentials were found"
 
 
@@ -35,6 +37,8 @@ class Access:
     """Why requests go unsigned, if they do."""
     renewable: bool = True
     """Whether looking again may find newer credentials."""
+    has_token: bool = False
+    """Whether requests carry a secret outside `Authorization`, which a redirect would hand on."""
 
 
 class _Provider:
@@ -61,7 +65,7 @@ def find_access(scheme: str) -> Access:
     if _is_true(f"{prefix}_SKIP_SIGNATURE"):
         return replace(unsigned(scheme, f"{prefix}_SKIP_SIGNATURE is set"), renewable=False)
     try:
-        return _aws() if scheme == "s3" else _google() if scheme == "gs" else Access()
+        return _aws() if scheme == "s3" else _google() if scheme == "gs" else _azure()
     except Exception as error:
         return unsigned(scheme, _trouble(error))
 
@@ -89,27 +93,33 @@ def _is_true(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("true", "1", "on", "yes", "y")
 
 
+def _azure() -> Access:
+    return Access(has_token=any(map(os.environ.get, _AZURE_TOKENS)))
+
+
 def _aws() -> Access:
     get = os.environ.get
     if get("AWS_ACCESS_KEY_ID"):
-        return Access(renewable=False)
+        return Access(renewable=False, has_token=any(map(get, _AWS_TOKENS)))
     has_boto3 = importlib.util.find_spec("boto3")
     if any(map(get, _AWS_SERVICES)) and not (has_boto3 and get("AWS_PROFILE")):
-        return Access()  # obstore renews these itself.
+        return Access(has_token=True)  # obstore renews these itself.
     if not has_boto3:
         if get("AWS_CONTAINER_CREDENTIALS_FULL_URI"):
             if get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"):  # obstore knows only this form.
-                return Access()
+                return Access(has_token=True)
             return unsigned("s3", "AWS_CONTAINER_CREDENTIALS_FULL_URI needs boto3 installed")
         if _is_true("AWS_EC2_METADATA_DISABLED"):
             return unsigned("s3", f"{_NONE_FOUND}, and a profile needs boto3 installed")
-        return Access()
+        return Access(has_token=True)
     # botocore does not know AWS_REGION, which comes first for Amazon's other tools.
     session = importlib.import_module("boto3").Session(region_name=get("AWS_REGION") or None)
     region = {"region": session.region_name} if session.region_name else {}
     if (found := session.get_credentials()) is None:
         return Access(unsigned("s3", _NONE_FOUND).settings | region, _NONE_FOUND)
-    return Access({"credential_provider": _Boto3(found), **region})
+    # Keys that can be refreshed always come with a token, and asking for it would fetch them.
+    has_token = hasattr(found, "refresh_needed") or bool(found.token)
+    return Access({"credential_provider": _Boto3(found), **region}, has_token=has_token)
 
 
 class _Boto3(_Provider):

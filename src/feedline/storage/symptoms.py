@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from feedline.core.errors import StorageError
 from feedline.storage import retries
+from feedline.storage.redirects import refusal_in
 from feedline.storage.retries import RequestError
 
 _STATUSES = {"FileNotFoundError": 404, "PermissionDeniedError": 403, "UnauthenticatedError": 401}
@@ -51,7 +52,9 @@ def symptom_of(error: Exception, key: str) -> Symptom:
     status = int(told[1]) if told else _STATUSES.get(name)
     passing = (cause for sign, cause in _PASSING.items() if re.search(sign, words, re.IGNORECASE))
     cause = next(passing, None)
-    if "InvalidCertificate" in words:
+    if redirected := refusal_in(words):
+        otherwise = redirected
+    elif "InvalidCertificate" in words:
         otherwise = retries.bad_certificate()
     elif cause or name == "GenericError":
         otherwise = retries.outage(cause or "its reply is not understood")
