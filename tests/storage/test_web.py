@@ -2,8 +2,10 @@
 
 import base64
 import logging
+import re
 import threading
 import traceback
+from pathlib import Path
 
 import pytest
 
@@ -156,3 +158,30 @@ def test_a_certificate_is_checked(cloud, tmp_path, monkeypatch):
             fl.open(f"{server.url}/part-0000")
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
         assert rows_of(f"{server.url}/part-0000") == FIRST
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda url: fl.Loader(url, 10),
+        lambda url: fl.concat([url, url]),
+        lambda url: fl.open(url, url),
+        lambda url: fl.open(f" {url}"),
+        lambda url: fl.open(f"simplecache::{url}"),
+        lambda url: fl.open(Path(url).absolute()),
+        lambda url: main([url]),
+        lambda url: main(["cache", url]),
+    ],
+)
+def test_a_url_in_the_wrong_place_shows_no_secret(cloud, capsys, mistake):
+    with pytest.raises((fl.Error, SystemExit)) as caught:
+        mistake(f"http://me:hunter2@{cloud.host}/part-0000?a=1&sig=hunter2")
+    shown = f"{caught.value} {caught.value!r} {capsys.readouterr()}"
+    assert f"***@{cloud.host}/part-0000?***" in shown
+    assert "hunter2" not in shown
+
+
+def test_errors_keep_what_only_looks_like_a_secret(cloud):
+    for url in "s3://bucket/none@2", "s3://bucket/none-?", "hf://datasets/me/set@v1/none":
+        with pytest.raises(fl.Error, match=re.escape(url)):
+            fl.open(url)

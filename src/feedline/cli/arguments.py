@@ -1,14 +1,20 @@
 """The commands, their options and their help. This imports nothing slow."""
 
 import argparse
-from typing import Any
+from typing import Any, NoReturn
 
 from feedline import __version__
+from feedline.core.errors import without_secrets
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
 
 
 def new_parser() -> argparse.ArgumentParser:
     """Return the parser. `command` names the module of `feedline.cli` that does the work."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="feedline",
         description="See, check and time TFRecord data, with no schema and no TensorFlow.",
         epilog=_examples("inspect data/", "verify 's3://bucket/train-*'", "inspect --help")

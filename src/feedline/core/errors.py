@@ -1,8 +1,13 @@
 """The exceptions that feedline raises."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any, SupportsInt
+
+# A `Path` has made a URL's two slashes one. `name@N` and a pattern's `?` are no secrets.
+_LOGIN = re.compile(r"""(\w:/+)[^/\s'"]*@""")
+_QUERY = re.compile(r"""(\w:/[^?\s]{0,4096}\?)[\w-]+=[^\s'"]*""")
 
 
 class Error(Exception):
@@ -17,6 +22,10 @@ class Error(Exception):
 
     Where one of Python's own exceptions fits too, as it does here, the error is also one of those.
     """
+
+    def __init__(self, *arguments: object) -> None:
+        # Many errors repeat a wrong argument, and any of those may be a URL in the wrong place.
+        super().__init__(*(without_secrets(a) if type(a) is str else a for a in arguments))
 
 
 class DataError(Error):
@@ -133,3 +142,8 @@ def renumbering(rows: Any) -> Iterator[None]:
 def printable(text: object) -> str:
     """Return `text` with control characters escaped, so that it cannot act on a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def without_secrets(message: str) -> str:
+    """Return a message with the user, the password and the query of each URL in it hidden."""
+    return _QUERY.sub(r"\1***", _LOGIN.sub(r"\1***@", message))
