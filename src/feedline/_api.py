@@ -7,7 +7,7 @@ from feedline.core.errors import ArgumentError, DataError, Error, RowError
 from feedline.datasets.assembling import concat, from_arrays, mix
 from feedline.datasets.dataset import Dataset
 from feedline.datasets.opening import open, parse
-from feedline.datasets.stored.sequence_maps import PerSequence
+from feedline.datasets.stored.wrappers import PerSequence
 from feedline.datasets.tfds.info import TfdsInfo, read_tfds
 from feedline.datasets.views.windows import Future
 from feedline.fields.arrays import Fixed, Ragged, Raw

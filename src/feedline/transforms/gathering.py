@@ -1,6 +1,7 @@
 """How the dicts that a function returns for some rows become columns, as in a worker."""
 
 import contextlib
+import copy
 import itertools
 import struct
 import sys
@@ -68,6 +69,8 @@ def _copied(value: Any, lend: Callable[[Array], Array] = np.ndarray.copy) -> Any
             return snapshot(value)
         if isinstance(value, tuple):
             return tuple(map(_copied, value))
+        if isinstance(value, RaggedArray | SparseArray):
+            return copy.deepcopy(value)
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             value = value.numpy(force=True)
         elif hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__"):

@@ -4,7 +4,7 @@ import copy
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,10 +69,6 @@ class RowCalls:
                 result = (
                     function(row, rng=np.random.default_rng(own)) if takes_rng else function(row)
                 )
-                if ragged is None and isinstance(result, Iterator):
-                    result = [copy.deepcopy(item) for item in result]
-                elif ragged is None:
-                    result = copy.deepcopy(result)
             except RowError as error:
                 raise RowError(start + number, error.problem) from error
             except Exception as error:

@@ -72,7 +72,7 @@ class RowRunner:
             return False
 
     def results(self, batch: Nest, keys: Ints) -> list[Any]:
-        """Return what the function gives for each row, a generator as a list.
+        """Return what the function gives for each row. Its next call must not change that.
 
         `keys` decide the rows' draws. A `RowError` has the number of its row in `batch`.
         """

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from feedline.workers.variables import Variables
 
+_SMALL = 1024  # Bytes of an array.
 _classes: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
 """The classes that went to workers with a function, by their identity in the parent."""
 _numbers: dict[type, int] = {}
@@ -22,6 +24,10 @@ _numbers: dict[type, int] = {}
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
+        small = type(item) is np.ndarray and item.nbytes < _SMALL
+        if small and item.dtype.kind in "biuf" and item.dtype.isbuiltin == 1:
+            # NumPy's own way takes over twice as long.
+            return np.ndarray, (item.shape, item.dtype.char, bytearray(item.tobytes()))
         # A class that came back by value would overwrite the methods of the original.
         if isinstance(item, type) and item in _numbers:
             return _class_of, (_numbers[item],)

@@ -99,7 +99,8 @@ class ProcessPool:
             if not self._idle:
                 wanted = self.count - self._busy if self._together else 1
                 self._idle = [Worker() for _ in range(wanted)]
-            for other in self._idle:  # They import what it needs side by side.
+            # A large function waits for its worker's start, which must not hold up the others'.
+            for other in self._idle[:-1]:  # They import what it needs side by side.
                 if other.alive:
                     other.load(id(function), *pickled)
             worker = self._idle.pop()

@@ -215,3 +215,27 @@ def test_a_killed_worker_is_an_error_that_leaves_nothing_to_read(tmp_path, cache
         fl.open(write_numbered(tmp_path, 100), FIELDS).flat_map(dying)
     assert not results_in(cache)
     assert not list(cache.rglob("*.partial"))
+
+
+def test_workers_start_without_numba():
+    def noted(row):
+        import sys
+
+        if sys.argv == ["-c"] and "numba" in sys.modules:
+            raise ImportError("A worker has imported Numba.")
+        return {"x": row["x"] + 1}
+
+    rows = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(6.0), [1, 0, 5])})
+    for made in rows.map_sequences(noted), rows.flat_map(lambda row: [noted(row)]):
+        assert made.column("x").values.tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_ragged_result_may_be_overwritten_by_the_next_call():
+    def refilled(row):
+        scratch = fl.RaggedArray.from_lengths(np.zeros(3), [1, 2])
+        for number in range(2):
+            scratch.values[:] = 2 * row["n"] + number
+            yield {"x": scratch}
+
+    made = fl.from_arrays({"n": np.arange(4)}).flat_map(refilled)
+    assert [row["x"].values.tolist() for row in made] == [[n] * 3 for n in range(8)]

@@ -1,6 +1,6 @@
 """`flat_map`: any number of rows from each row."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,22 +11,15 @@ from feedline.arrays.ragged import RaggedArray, take
 from feedline.arrays.runs import as_steps_of_rows, offsets_of, owners_of
 from feedline.arrays.specs import Spec, Specs
 from feedline.arrays.types import Batch
-from feedline.core.errors import ArgumentError
 from feedline.core.types import Ints
 from feedline.datasets.stored.columns import StoredColumns, flattened
-from feedline.datasets.stored.functions import (
-    FunctionWork,
-    Wrapper,
-    shared_origins,
-    source_in,
-)
+from feedline.datasets.stored.functions import FunctionWork
 from feedline.datasets.stored.overlay import Overlay
 from feedline.datasets.stored.storing import stored_results
 from feedline.datasets.stored.work import Made
+from feedline.datasets.stored.wrappers import Listing, shared_origins
 from feedline.datasets.table import Table
 from feedline.storage.blocks import BlockCache
-from feedline.transforms.gathering import snapshot
-from feedline.transforms.row_calls import origins_in
 from feedline.transforms.stacking import stack_rows, varying_names
 
 
@@ -34,26 +27,9 @@ def flat_mapped(
     table: Table, function: Callable[..., Any], reads: Collection[str] | None, needed: object
 ) -> Table:
     """Return the rows that a function makes. With `reads`, each repeats its row's other columns."""
-    stored, offsets = stored_results(_Flattening(table, _Listing(function), reads), None, needed)
+    stored, offsets = stored_results(_Flattening(table, Listing(function), reads), None, needed)
     kept = [] if reads is None else [name for name in table.specs if name not in stored.specs]
     return Overlay(table, kept, stored, list(stored.specs), offsets) if kept else stored
-
-
-class _Listing(Wrapper):
-    def __call__(self, row: Any) -> tuple[list[dict[str, Any]], dict[str, str]]:
-        """Return the new rows, and the old names of what all of them have as it was given."""
-        given = dict(row) if isinstance(row, dict) else {}
-        results = self.function(row)
-        if isinstance(results, Mapping | str | bytes) or not isinstance(results, Iterable):
-            raise ArgumentError(
-                f"The function of flat_map must yield rows, or return a list of them, not "
-                f"{results!r:.80}. For no rows, return an empty list."
-            )
-        rows, origins = [], []
-        for result in results:
-            rows.append(snapshot(result) | source_in(given))
-            origins.append(origins_in(result, given))
-        return rows, shared_origins(origins or [{}])
 
 
 class _Flattening(FunctionWork):

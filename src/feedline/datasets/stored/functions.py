@@ -1,6 +1,6 @@
 """What `map_sequences` and `flat_map` share: a function of a row, and the columns that it reads."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,12 @@ from feedline.arrays.specs import Spec, Specs
 from feedline.arrays.types import Batch
 from feedline.core.types import Ints
 from feedline.datasets.stored.work import Work, random_error
+from feedline.datasets.stored.wrappers import Wrapper
 from feedline.datasets.table import Table
 from feedline.datasets.views.mapped import note_rows
 from feedline.storage.blocks import BlockCache
 from feedline.transforms.row_function import columns_read, specs_of_results
 from feedline.transforms.rows import RowRunner
-
-
-class Wrapper:
-    """The part of the work that goes to worker processes with the user's function."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.__name__ = getattr(function, "__name__", type(function).__name__)
 
 
 class FunctionWork(Work):
@@ -62,13 +55,3 @@ class FunctionWork(Work):
     def learned(self, result: Batch, origins: Mapping[str, str], batch: Batch) -> dict[str, Spec]:
         """Return the specs of results, given the old names of those that were handed on."""
         return specs_of_results(result, origins, batch, self.read)
-
-
-def shared_origins(each: list[dict[str, str]]) -> dict[str, str]:
-    """Return the origins that hold in all of some results."""
-    return {name: old for name, old in each[0].items() if all(o.get(name) == old for o in each)}
-
-
-def source_in(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return which source of a mixture a row is from, which its results keep."""
-    return {"_source": given["_source"]} if "_source" in given else {}

@@ -1,58 +1,30 @@
 """`map_sequences`: a function of each whole sequence, which may also drop steps."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from feedline.arrays.batches import as_ragged
 from feedline.arrays.ragged import RaggedArray, take
 from feedline.arrays.runs import offsets_of
-from feedline.arrays.sparse import SparseArray
 from feedline.arrays.specs import PICTURES, Spec, Specs, owner_of_companion, spec_of
 from feedline.arrays.types import Batch
 from feedline.core.errors import ArgumentError
 from feedline.core.types import Flags, Ints
 from feedline.datasets.passes.scanning import column_of, steps_of
 from feedline.datasets.stored.columns import StoredColumns, flattened
-from feedline.datasets.stored.functions import (
-    FunctionWork,
-    Wrapper,
-    shared_origins,
-    source_in,
-)
+from feedline.datasets.stored.functions import FunctionWork
 from feedline.datasets.stored.overlay import KeptSteps, Overlay
 from feedline.datasets.stored.storing import stored_results
 from feedline.datasets.stored.work import Made
+from feedline.datasets.stored.wrappers import KEEP, LENGTH, Reply, Sorting, shared_origins
 from feedline.datasets.table import Table
 from feedline.datasets.views.timing import cut_steps, timed_columns
 from feedline.planning.request import Times
 from feedline.storage.blocks import BlockCache
-from feedline.transforms.gathering import snapshot
-from feedline.transforms.row_calls import origins_in
 from feedline.transforms.stacking import stack_rows
-
-_KEEP = "_keep"
-"""The function's flags. What is stored under this name is the start and stop of each run of kept
-steps, and then the sequence's length as a run of none."""
-_LENGTH = "\0length"
-
-
-@dataclass(frozen=True, eq=False)
-class PerSequence:
-    """Marks an array that a function of `map_sequences` returns as one for the whole sequence.
-
-    Examples:
-        >>> walks = fl.from_arrays({"at": fl.RaggedArray.from_lengths(np.ones((5, 2)), [2, 3])})
-        >>> walks.map_sequences(lambda walk: {"goal": fl.PerSequence(walk["at"][-1])}).columns
-        {'goal': float64 [2]}
-
-    Args:
-        array: The array. Without the mark, its first axis would be taken for time.
-    """
-
-    array: Any
 
 
 def sequences_mapped(
@@ -70,58 +42,11 @@ def sequences_mapped(
     shown = any(name in timed and 1 not in specs[name].ragged for name in reads)
     work = _Sequences(table, function, reads, None if shown else steps_of(table)[:])
     stored, offsets = stored_results(work, None, needed)
-    own = [name for name in stored.specs if name != _KEEP]
+    own = [name for name in stored.specs if name != KEEP]
     kept = [name for name in others if name not in own]
     if not own + kept:
         raise ArgumentError("The function of map_sequences returns no column. Return at least one.")
-    return Overlay(table, kept, stored, own, offsets, KeptSteps(column_of(stored, _KEEP)))
-
-
-class _Reply(NamedTuple):
-    values: dict[str, Any]
-    timed: set[str]
-    origins: dict[str, str]
-    keep: Flags
-
-
-class _Sorting(Wrapper):
-    """Tells the results that run over time from those that belong to the sequence."""
-
-    def __init__(self, function: Callable[..., Any], timed: Collection[str]) -> None:
-        super().__init__(function)
-        self._timed = timed
-
-    def __call__(self, row: dict[str, Any]) -> _Reply:
-        length, given = int(row.pop(_LENGTH)), dict(row)
-        if not isinstance(result := self.function(row), Mapping):
-            raise ArgumentError(f"{self.__name__} must return a dict, not {result!r:.80}.")
-        origins = origins_in(result, given)
-        whole = {name: v.array for name, v in result.items() if isinstance(v, PerSequence)}
-        values, timed = snapshot({**result, **whole, **source_in(given)}), set[str]()
-        keep = np.asarray(values.pop(_KEEP, np.ones(length, bool)))
-        if keep.shape != (length,) or (length and keep.dtype != bool):
-            raise ArgumentError(
-                f"_keep must be a boolean for each of the {length} steps, not {keep.dtype} of "
-                f"shape {keep.shape}."
-            )
-        origins.pop(_KEEP, None)
-        for name, value in values.items():
-            if isinstance(value, Mapping | tuple):
-                raise ArgumentError(f"{name!r} is a {type(value).__name__}. Return a flat dict.")
-            if origins.get(name) in self._timed:
-                timed.add(name)
-            elif name not in whole | origins and isinstance(value, _ARRAYS):
-                if len(value) != length:
-                    raise ArgumentError(
-                        f"{self.__name__} gave {name!r} {len(value)} entries for a sequence of "
-                        f"{length} steps. To drop steps, return _keep. If the array belongs to the "
-                        "whole sequence, wrap it in fl.PerSequence."
-                    )
-                timed.add(name)
-        return _Reply(values, timed, origins, keep.astype(bool))
-
-
-_ARRAYS = np.ndarray, list, RaggedArray, SparseArray
+    return Overlay(table, kept, stored, own, offsets, KeptSteps(column_of(stored, KEEP)))
 
 
 class _Sequences(FunctionWork):
@@ -132,7 +57,7 @@ class _Sequences(FunctionWork):
         self, table: Table, function: Callable[..., Any], reads: Collection[str], steps: Ints | None
     ) -> None:
         self._timed, self._steps = [name for name in reads if table.specs[name].timed], steps
-        super().__init__(table, _Sorting(function, self._timed), reads)
+        super().__init__(table, Sorting(function, self._timed), reads)
 
     def identity(self) -> object:
         return super().identity(), self._steps
@@ -151,19 +76,19 @@ class _Sequences(FunctionWork):
                 specs[name] = spec
             result = _kept(result, replies)
         self._specs = specs
-        return StoredColumns.of(specs | {_KEEP: spec_of(result[_KEEP])}, result)
+        return StoredColumns.of(specs | {KEEP: spec_of(result[KEEP])}, result)
 
     def results(self, rows: Ints, cache: BlockCache) -> Made:
         _, result, replies = self._stacked(rows, cache)
         return Made(rows, np.ones_like(rows), flattened(_kept(result, replies)))
 
-    def _stacked(self, rows: Ints, cache: BlockCache) -> tuple[Batch, Batch, list[_Reply]]:
+    def _stacked(self, rows: Ints, cache: BlockCache) -> tuple[Batch, Batch, list[Reply]]:
         batch = self.taken(rows, cache)
         if self._steps is None:
             lengths = np.max([as_ragged(batch[name]).lengths for name in self._timed], axis=0)
         else:
             lengths = self._steps[rows]
-        replies: list[_Reply] = self.run({**batch, _LENGTH: lengths}, rows)
+        replies: list[Reply] = self.run({**batch, LENGTH: lengths}, rows)
         first = replies[0]
         timed = {n for n, spec in self._specs.items() if spec.timed} if self._specs else first.timed
         for row, reply in zip(rows.tolist(), replies, strict=True):
@@ -183,21 +108,30 @@ class _Sequences(FunctionWork):
         return batch, stack_rows([reply.values for reply in replies], self._specs or like), replies
 
 
-def _kept(result: Batch, replies: list[_Reply]) -> Batch:
+def _kept(result: Batch, replies: list[Reply]) -> Batch:
     """Return the results without the steps that are dropped, and with the runs of the others."""
-    flags = [reply.keep for reply in replies]
-    edges = [np.flatnonzero(np.diff(keep, prepend=False, append=False)) for keep in flags]
-    runs = [np.append(own, [len(keep)] * 2) for own, keep in zip(edges, flags, strict=True)]
-    counts = [len(own) // 2 for own in runs]
-    result = {
-        **result,
-        _KEEP: RaggedArray.from_lengths(np.concatenate(runs).reshape(-1, 2), counts),
-    }
-    if (joined := np.concatenate(flags)).all():
+    lengths = np.array([reply.length for reply in replies])
+    joined, starts = np.ones(lengths.sum(), bool), offsets_of(lengths)
+    for start, reply in zip(starts[:-1].tolist(), replies, strict=True):
+        if reply.keep is not None:
+            joined[start : start + reply.length] = reply.keep
+    result = {**result, KEEP: _runs_of(joined, starts)}
+    if joined.all():
         return result
     timed = {name: spec_of(result[name]).item().inside("time") for name in replies[0].timed}
-    whole = cut_steps(result, timed, Times(np.array([len(keep) for keep in flags])))
-    items, offsets = np.flatnonzero(joined), offsets_of([keep.sum() for keep in flags])
+    whole = cut_steps(result, timed, Times(lengths))
+    offsets = (items := np.flatnonzero(joined)).searchsorted(starts)
     return result | {
         n: RaggedArray(take(as_ragged(whole[n]).values, items), offsets) for n in timed
     }
+
+
+def _runs_of(flags: Flags, offsets: Ints) -> RaggedArray:
+    """Return what is stored under `KEEP`, given the flags of some sequences end to end."""
+    apart = np.insert(flags, offsets[1:], False)  # So no run reaches into the next sequence.
+    starts = offsets + np.arange(len(offsets))
+    edges = np.flatnonzero(np.diff(apart, prepend=False)).reshape(-1, 2)
+    firsts = edges[:, 0].searchsorted(starts)
+    edges -= np.repeat(starts[:-1], counts := np.diff(firsts))[:, None]
+    runs = np.insert(edges, firsts[1:], np.diff(offsets)[:, None], axis=0)
+    return RaggedArray.from_lengths(runs, counts + 1)
