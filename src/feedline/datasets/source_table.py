@@ -78,6 +78,9 @@ class SourceTable(Table):
     def cuts_steps(self) -> bool:
         return self._cuts_steps
 
+    def parts(self) -> int:
+        return max(1, len(self.fields) * self.source.reads_steps)
+
     def losses(self) -> list[Loss]:
         return list(self.source.losses)
 

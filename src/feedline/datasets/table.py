@@ -109,6 +109,10 @@ class Table(ABC):
         """The sources beneath it."""
         return [source for table in self.inputs for source in table.sources]
 
+    def parts(self) -> int:
+        """Return how many reads a request takes: one a source, or one a field fetched in pieces."""
+        return sum(table.parts() for table in self.inputs)
+
     @functools.cached_property
     def scopes(self) -> frozenset[Scope]:
         """The scopes of the ops in it. With `"batch"`, the grouping of rows matters."""

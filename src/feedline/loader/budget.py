@@ -16,7 +16,7 @@ _SLACK = 8 * MIB  # For buffers that are mostly untouched, such as the scratch o
 # Each one holds the GIL for most of a millisecond, since the one before has emptied the caches.
 _REQUEST_SIZE = 48 * MIB
 _REQUEST_WORK = 0.025
-_PART_WORK = 0.002  # More for each dataset in a concatenation, whose overhead must be shared.
+_PART_WORK = 0.002  # More for each part that is read by itself, whose overhead must be shared.
 _REQUEST_TIME = 1.0
 _MOST_BATCHES = 512
 # So many requests ahead, or bytes of them, hide the reading of a new pool from a training loop.
@@ -48,7 +48,7 @@ class Budget:
     def __init__(
         self, plan: Plan, memory: int | None, threads: int, parts: int, remote: bool, workers: int
     ) -> None:
-        """`parts` counts the sources, and `workers` the processes that are in use."""
+        """`parts` is what `Table.parts` gives, and `workers` the processes that are in use."""
         batching = plan.batching
         self._threads, self._batch_size = threads, batching.batch_size
         self._remote, self._workers, self._data_size = remote, workers, plan.order.size

@@ -413,7 +413,7 @@ class Loader(ShownAsCall):
         table = self._planner.table
         workers = self._threads * self._in_processes
         budget = self._budget or Budget(
-            plan, self._memory, self._threads, len(table.sources), table.remote, workers
+            plan, self._memory, self._threads, table.parts(), table.remote, workers
         )
         if plan.steps != 0 and not budget.may_fit():
             if self.batch_size > _MOST_MEASURED:
