@@ -129,8 +129,8 @@ class ListForm(Form):
     def steps(self, steps: Any) -> tuple[bytes | list[bytes], Counts]:
         # A short sequence would spend most of its time in the calls that this saves.
         if type(steps) is np.ndarray and self._code and steps.dtype == self._dtype:
-            if steps.ndim and steps.shape[1:] in self._known and (count := len(steps)):
-                return steps.tobytes(), [steps.size // count] * count
+            if steps.ndim and steps.shape[1:] in self._known:
+                return steps.tobytes(), [steps.size // (len(steps) or 1)] * len(steps)
         elif type(steps) is list and (plain := self._plain(steps)):
             return plain
         return super().steps(steps)
