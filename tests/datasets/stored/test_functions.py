@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.workers.pool import ProcessPool
 from tests.support.episodes import write_episodes
 from tests.support.numbered import FIELDS, write_numbered
 from tests.support.pictures import encode
@@ -226,8 +227,9 @@ def test_workers_start_without_numba():
         return {"x": row["x"] + 1}
 
     rows = fl.from_arrays({"x": fl.RaggedArray.from_lengths(np.arange(6.0), [1, 0, 5])})
-    for made in rows.map_sequences(noted), rows.flat_map(lambda row: [noted(row)]):
-        assert made.column("x").values.tolist() == [1, 2, 3, 4, 5, 6]
+    with ProcessPool(1) as fresh, fresh.serving():
+        for made in rows.map_sequences(noted), rows.flat_map(lambda row: [noted(row)]):
+            assert made.column("x").values.tolist() == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_ragged_result_may_be_overwritten_by_the_next_call():

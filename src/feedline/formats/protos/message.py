@@ -56,7 +56,7 @@ class Described:
         self.type, self.name, self.digest = type_, type_.name, type_.digest
 
     def parser(self, keys: Sequence[KeySpec]) -> "PathParser":
-        return PathParser(self.type, keys)
+        return _path_parser(self.type, tuple(keys))
 
     def surveyor(self) -> "_PathSurveyor":
         return _PathSurveyor(self._all_keys)
@@ -95,6 +95,9 @@ class PathParser:
     def parse(self, records: Spans) -> list[ValueLists]:
         found, taken = self._tree.parse(records), set[int]()
         return [reader.read(found, len(records), taken) for reader in self._readers]
+
+
+_path_parser = functools.lru_cache(16)(PathParser)  # Making one costs more than a small `parse`.
 
 
 class _PathSurveyor:
