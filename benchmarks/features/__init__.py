@@ -1,4 +1,4 @@
-"""Every feature beside TensorFlow in one process, on data that no kernel was tuned to."""
+"""Every feature beside its peer in one process, on data that no kernel was tuned to."""
 
 import os
 

@@ -4,14 +4,23 @@ import numpy as np
 import tensorflow as tf
 
 import feedline as fl
-from benchmarks.features.case import RANDOM, Case, Fixed, loading, mapped, ragged, records
+from benchmarks.features.case import (
+    RANDOM,
+    Case,
+    Fixed,
+    mapped,
+    ragged,
+    records,
+    stepping,
+    unchanged,
+)
 from benchmarks.measure import drain
 
 BYTES = {"x": Fixed((), tf.string)}
 
 
 def cases(folder):
-    for label, rows, longest, width in ("small", 20_000, 4, 4), ("large", 1000, 200, 80):
+    for label, rows, longest, width in ("small", 8000, 4, 4), ("large", 1000, 200, 80):
         dense = RANDOM.random((rows, longest, width), np.float32)
         varying = ragged(rows, longest, lambda n, w=width: RANDOM.random((n, w), np.float32))
         yield from reading(folder / label, label, dense, varying)
@@ -25,7 +34,8 @@ def reading(folder, label, dense, varying):
         with fl.Writer(folder / name, {"x": field}, shards=4) as writer:
             writer.write_batch({"x": column})
         paths = list(map(str, writer.paths))
-        return loading(f"{name}, {label}", fl.open(paths, {"x": field}), 64, theirs(paths))
+        dataset = fl.open(paths, {"x": field})
+        return stepping(f"{name}, {label}", dataset, unchanged, 64, theirs(paths))
 
     def tensors(spec, bare=False):
         """A loop within each batch is up to three times as quick as a map over the rows."""
