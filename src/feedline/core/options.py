@@ -1,5 +1,6 @@
 """Checks of the numbers, sizes and choices that users pass."""
 
+import os
 import re
 from collections.abc import Collection
 from typing import TypeVar
@@ -47,3 +48,8 @@ def format_size(size: float) -> str:
     """Return a size that `byte_size` reads, rounded up."""
     unit, name = (GIB, "GiB") if size >= 10 * GIB else (MIB, "MiB") if size >= MIB else (KIB, "KiB")
     return f"{-int(-size // unit)}{name}"
+
+
+def is_switched_on(variable: str) -> bool:
+    """Return whether another library's environment variable says yes, in any usual spelling."""
+    return os.environ.get(variable, "").lower() in ("true", "1", "on", "yes", "y")

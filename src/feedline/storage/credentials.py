@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from feedline.core.options import is_switched_on
 from feedline.storage.connections import send
 from feedline.storage.retries import RequestError, network_timeout
 
@@ -62,7 +63,7 @@ class _Provider:
 def find_access(scheme: str) -> Access:
     """Look for credentials. Without any, requests go unsigned, which a public bucket allows."""
     prefix = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}[scheme]
-    if _is_true(f"{prefix}_SKIP_SIGNATURE"):
+    if is_switched_on(f"{prefix}_SKIP_SIGNATURE"):
         return replace(unsigned(scheme, f"{prefix}_SKIP_SIGNATURE is set"), renewable=False)
     try:
         return _aws() if scheme == "s3" else _google() if scheme == "gs" else _azure()
@@ -89,10 +90,6 @@ def _trouble(error: Exception) -> str:
     return f"fetching credentials failed with {type(error).__name__}"
 
 
-def _is_true(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("true", "1", "on", "yes", "y")
-
-
 def _azure() -> Access:
     return Access(has_token=any(map(os.environ.get, _AZURE_TOKENS)))
 
@@ -109,7 +106,7 @@ def _aws() -> Access:
             if get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"):  # obstore knows only this form.
                 return Access(has_token=True)
             return unsigned("s3", "AWS_CONTAINER_CREDENTIALS_FULL_URI needs boto3 installed")
-        if _is_true("AWS_EC2_METADATA_DISABLED"):
+        if is_switched_on("AWS_EC2_METADATA_DISABLED"):
             return unsigned("s3", f"{_NONE_FOUND}, and a profile needs boto3 installed")
         return Access(has_token=True)
     # botocore does not know AWS_REGION, which comes first for Amazon's other tools.
@@ -148,7 +145,7 @@ def _google() -> Access:
     named = get("GOOGLE_APPLICATION_CREDENTIALS")
     path = Path(named) if named else folder / "application_default_credentials.json"
     if not named and not path.exists():
-        return unsigned("gs", _NONE_FOUND) if _is_true("NO_GCE_CHECK") else Access()
+        return unsigned("gs", _NONE_FOUND) if is_switched_on("NO_GCE_CHECK") else Access()
     info = None
     with contextlib.suppress(OSError, ValueError):
         info = json.loads(path.read_bytes())

@@ -8,6 +8,7 @@ import urllib.parse
 from pathlib import Path
 
 from feedline.core.errors import MissingFileError, StorageError
+from feedline.core.options import is_switched_on
 from feedline.storage.connections import origin_of
 from feedline.storage.limits import Limit, limit_of
 from feedline.storage.retries import CredentialsError, RequestError
@@ -36,7 +37,7 @@ class Hub(Web):
     """The client of one revision of one repository."""
 
     def __init__(self, origin: str) -> None:
-        if _is_set("HF_HUB_OFFLINE"):
+        if is_switched_on("HF_HUB_OFFLINE"):
             raise RequestError(StorageError, "HF_HUB_OFFLINE is set", "Unset it.")
         super().__init__((os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/"))
         self._kind, self._name, revision = hub_repository(origin)
@@ -70,7 +71,7 @@ class Hub(Web):
         return f"{self._root}/{repository}/resolve/{self._revision}/{urllib.parse.quote(key)}"
 
     def _authorization(self) -> dict[str, str]:
-        token = None if _is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN") else _token()
+        token = None if is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") else _token()
         return {"Authorization": f"Bearer {token}"} if token else super()._authorization()
 
     def _limit(self, url: str) -> Limit:
@@ -87,10 +88,6 @@ class Hub(Web):
         if answer.status in (401, 403):  # The Hub has another answer for a missing file.
             return RequestError(CredentialsError, "access is denied", f"For a token, {_LOG_IN}")
         return super()._refusal(answer)
-
-
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")
 
 
 def _token() -> str:
