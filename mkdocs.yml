@@ -23,7 +23,7 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - By job: [images.md, detection.md, video.md, audio.md, tokens.md, episodes.md, tables.md, sequences.md, recipes.md]
+  - By job: [images.md, detection.md, video.md, audio.md, spectrograms.md, tokens.md, episodes.md, tables.md, sequences.md, recipes.md]
   - Porting: [porting.md, porting-pytorch.md, porting-grain.md, porting-slim.md]
   - Frameworks: [pytorch.md, jax.md, keras.md, ray.md]
   - Files and formats: [files.md, object-stores.md, tfds.md, arrayrecord.md, fields.md, tensors.md, messages.md, writing.md, command.md]

@@ -15,7 +15,7 @@ from feedline.fields.audio import Audio
 from feedline.fields.base import Columns, Field, KeySpec
 from feedline.fields.first_of import FirstOf
 from feedline.fields.label_files import read_labels
-from feedline.fields.lookup import Lookup
+from feedline.fields.lookup import Hash, Lookup
 from feedline.fields.objects import Boxes, Keypoints
 from feedline.fields.pictures import Image, Mask
 from feedline.fields.record import Location, Payload, RowId
@@ -39,6 +39,7 @@ from feedline.transforms.choices import OneOf, RandomApply
 from feedline.transforms.clips import RandomClip
 from feedline.transforms.colour import ColorJitter, GaussianBlur, Grayscale, Solarize, ToRGB
 from feedline.transforms.crops import CenterCrop, RandomCrop
+from feedline.transforms.cross import Cross
 from feedline.transforms.draws import Draws
 from feedline.transforms.erasing import RandomErasing
 from feedline.transforms.flips import RandomFlip, RandomRot90
@@ -54,7 +55,10 @@ from feedline.transforms.policies import RandAugment, TrivialAugment
 from feedline.transforms.resizing import RandomResizedCrop, Resize, ScaleJitter
 from feedline.transforms.rotation import RandomRotate
 from feedline.transforms.scene import Scene
+from feedline.transforms.spec_augment import SpecAugment
+from feedline.transforms.spectrogram import Spectrogram
 from feedline.transforms.ssd_crop import SSDRandomCrop
+from feedline.transforms.standardize import Standardize
 from feedline.transforms.views import Views
 from feedline.writing.writer import Writer
 
@@ -69,6 +73,7 @@ __all__ = [
     "ColorJitter",
     "Columns",
     "CropMasks",
+    "Cross",
     "CutMix",
     "DataError",
     "Dataset",
@@ -82,6 +87,7 @@ __all__ = [
     "GaussianBlur",
     "Geometric",
     "Grayscale",
+    "Hash",
     "Image",
     "KeySpec",
     "Keypoints",
@@ -124,6 +130,9 @@ __all__ = [
     "Sparse",
     "SparseArray",
     "Spec",
+    "SpecAugment",
+    "Spectrogram",
+    "Standardize",
     "Steps",
     "Tensor",
     "TfdsInfo",

@@ -43,7 +43,7 @@ class Spec:
         dtype: The type of the values, which is `object` for bytes, or None if it is not known yet.
         axes: The name of each axis of a row, or None where it has no known meaning. The names are
             `"time"`, `"object"`, `"y"`, `"x"`, `"channel"`, `"point"`, `"coordinate"`, `"token"`,
-            and `"box_y"` and `"box_x"` for a mask within its box.
+            `"frequency"`, and `"box_y"` and `"box_x"` for a mask within its box.
         shape: The size of each axis, or None where it varies.
         ragged: The numbers of the axes along which the column is a `RaggedArray`.
         sparse: Whether the column is a `SparseArray`.

@@ -44,11 +44,13 @@ class Lookup:
     def __init__(
         self, field: Field, vocabulary: VocabularyLike, *, default: int = -1, buckets: int = 0
     ) -> None:
-        self.field = check_field("Lookup", field)
+        self.field = check_field(type(self).__name__, field)
         self.default = whole_number("default", default, least=-(1 << 63))
         self.buckets = whole_number("buckets", buckets)
         if parts_of(field).get("", Spec("boxes")).kind != "array":
-            raise ArgumentError(f"Lookup needs a field of bytes or integers, not {field!r:.200}.")
+            raise ArgumentError(
+                f"{type(self).__name__} needs a field of bytes or integers, not {field!r:.200}."
+            )
         self._vocabulary = Vocabulary(entries_of(vocabulary), self.default, self.buckets)
         # The same field for ids, which lets words be looked up where they lie.
         self._of_ids: Field | None = None
@@ -91,3 +93,31 @@ class Lookup:
         if isinstance(column, RaggedArray | SparseArray):
             return replace(column, values=self._ids(column.values))
         return self._vocabulary.ids(np.asarray(column))
+
+
+@keyed_by_repr
+class Hash(Lookup):
+    """A field that hashes each word or integer of another field to an int64 id below `buckets`.
+
+    Examples:
+        >>> with fl.Writer("pets") as writer:
+        ...     writer.write({"words": ["dog", "newt", "dog"]})
+        >>> ids = fl.open("pets", {"words": fl.Hash(fl.Ragged("bytes"), 1000)})[0]["words"]
+        >>> bool(ids[0] == ids[2] != ids[1])
+        True
+
+    The ids are those of `tf.strings.to_hash_bucket_fast` and of Keras's `Hashing`.
+
+    Args:
+        field: A field of bytes or integers. The result has its shape. An integer is hashed as its
+            decimal digits.
+        buckets: The number of ids.
+    """
+
+    def __init__(self, field: Field, buckets: int) -> None:
+        super().__init__(field, [], buckets=whole_number("buckets", buckets, least=1))
+        if getattr(parts_of(field)[""].dtype, "kind", "") == "f":
+            raise ArgumentError(f"Hash needs a field of bytes or integers, not {field!r:.200}.")
+
+    def __repr__(self) -> str:
+        return call_text(self, self.field, self.buckets)

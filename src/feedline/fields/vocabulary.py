@@ -55,6 +55,17 @@ class Vocabulary:
         return found
 
 
+def fingerprints(words: Array) -> Ints:
+    """Return the Fingerprint64 of each string."""
+    try:
+        spans = Spans.of(words.tolist())
+    except TypeError:  # Some are not bytes.
+        spans = _as_words(words)
+    found = memory.empty(len(words), np.int64)
+    _hash_all(spans.table, found)
+    return found
+
+
 def entries_of(vocabulary: VocabularyLike) -> list[tuple[bytes, int]]:
     """Return the words and ids of a list, a dict or a file. A repeated word is an error."""
     pairs: Iterable[tuple[Any, Any]]
@@ -118,6 +129,12 @@ def _spell(numbers: Ints, digits: Bytes, table: Ints) -> None:
 @helper
 def _hash(table: Ints, i: int) -> int:
     return farmhash64(array_at(table[i, 0], table[i, 1], np.uint8))
+
+
+@kernel
+def _hash_all(words: Ints, found: Ints) -> None:
+    for i in range(len(words)):
+        found[i] = _hash(words, i)
 
 
 @kernel

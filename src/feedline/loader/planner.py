@@ -54,7 +54,8 @@ class Planner:
             self.table, self._lengths = self._segmenter.table, self._segmenter.lengths
         elif batching:
             rows = mixture.all_rows(table) if (mixture := mixture_in(table)) else table
-            self._lengths = lengths_of(rows, batching.by) if len(rows) else self._lengths
+            if len(rows):
+                self._lengths = lengths_of(rows, batching.by, to_sort=True)
             first = np.arange(min(len(rows), 256))
             check_repeatable(rows, [batching.by], first, "ranks would disagree on Buckets", _length)
 

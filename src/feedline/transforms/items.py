@@ -1,7 +1,7 @@
 """A column as a flat run of items, such as pictures or boxes, whatever axes lie above them."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,11 +11,12 @@ from feedline.arrays.batches import as_ragged, interleave, loaded_shares
 from feedline.arrays.deferred import innermost
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import as_steps_of_rows, owners_of
-from feedline.arrays.specs import Spec
+from feedline.arrays.specs import FLAGS, Spec, label_of
 from feedline.arrays.types import Column
 from feedline.core.copies import replaced
 from feedline.core.errors import RowError, renumbering
 from feedline.core.types import Array, Ints
+from feedline.jit import memory
 from feedline.media.images.pictures import Pictures
 
 _AS_THEY_ARE = contextlib.nullcontext()
@@ -69,6 +70,18 @@ class Items:
                 as_steps_of_rows(level.offsets, "step" if level.width is None else "entry")
             )
         return stack
+
+
+def as_floats(values: Array) -> Array:
+    """Return values as a kernel takes them: float32, contiguous and writable."""
+    ready = values.dtype == np.float32 and values.flags.carray
+    return values if ready else memory.copied(values, np.float32)
+
+
+def flags_of(name: str, spec: Spec, columns: Collection[str]) -> list[str]:
+    """Return the columns that say which parts of a column are real."""
+    flags = (prefix + label_of(name, spec) for prefix in FLAGS)
+    return [flag for flag in flags if flag in columns]
 
 
 def change_pictures(

@@ -37,6 +37,8 @@ class Op(ABC):
     """Whether a row's result holds values of the other rows in its batch."""
     cuts_steps = False
     """Whether it keeps only some steps of each sequence, so that the others need not be read."""
+    makes_steps = False
+    """Whether its sequences have other steps than it was given, as frames of samples are."""
     in_processes = False
     """Whether it runs in the pool of worker processes that serves the thread."""
 

@@ -88,31 +88,44 @@ def summary_of(
     return found
 
 
-def lengths_of(table: Table, name: str) -> Numbers | Array:
+def lengths_of(table: Table, name: str, *, to_sort: bool = False) -> Numbers | Array:
     """Return the length of a ragged column in each row, or the value of one of single numbers.
 
     Where an op has padded the column or left it out, that is what it was before the op. Single
-    numbers that are not int64 come as a shared array of their own dtype.
+    numbers that are not int64 come as a shared array of their own dtype. Lengths `to_sort` by
+    are those of a spectrogram's sound, which are cached and need no decoding.
     """
-    spec = table.specs.get(name)
-    if spec and (0 in spec.ragged or not (spec.axes or spec.dtype_name == "bytes")):
+    spec, own = table.specs.get(name), not (to_sort and _is_framed(table, name))
+    if own and spec and (0 in spec.ragged or not (spec.axes or spec.dtype_name == "bytes")):
         what, reduce = f"lengths of {name}", functools.partial(_lengths, name)
         if 0 in spec.ragged or spec.dtype == np.int64:
             return _numbers(table, what, [name], reduce, 1)[0]
         return _held(table, what, [name], reduce, 1, _write_values, lambda arrays: arrays[""])
     if isinstance(table, Mapped) and len(former := table.op.former_names(name)) == 1:
-        return lengths_of(table.table, *former)
+        return lengths_of(table.table, *former, to_sort=to_sort)
     if isinstance(table, Selection):
-        return table.chosen(lengths_of(table.table, name))
+        return table.chosen(lengths_of(table.table, name, to_sort=to_sort))
     if isinstance(table, Concatenation):
-        return end_to_end([lengths_of(part, name) for part in table.inputs if len(part)])
+        return end_to_end([lengths_of(p, name, to_sort=to_sort) for p in table.inputs if len(p)])
     if isinstance(table, View) and (spec, len(table)) == (
         table.table.specs.get(name),
         len(table.table),
     ):
-        return lengths_of(table.table, name)
+        return lengths_of(table.table, name, to_sort=to_sort)
     pick(dict.fromkeys(table.specs), [name])
     raise ArgumentError(f"{name!r} is neither ragged nor one number. Choose another.")
+
+
+def _is_framed(table: Table, name: str) -> bool:
+    """Return whether an op has made a column's steps from others, and none has cut them since."""
+    if isinstance(table, Selection | Concatenation):
+        return all(_is_framed(part, name) for part in table.inputs)
+    if not isinstance(table, Mapped) or table.op.cuts_steps:
+        return False
+    inputs, former = table.op.inputs(table.given), table.op.former_names(name)
+    if inputs is None or len(former) != 1 or not table.given.keys() >= set(former):
+        return False
+    return (table.op.makes_steps and name in inputs) or _is_framed(table.table, *former)
 
 
 def lengths_of_all(table: Table, names: Sequence[str]) -> list[Numbers]:

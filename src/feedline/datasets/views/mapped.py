@@ -153,7 +153,8 @@ class Mapped(View):
         """Whether its rows have the steps that they had beneath it."""
         timed = [name for name, spec in self._whole.specs.items() if spec.timed]
         ended = any(name in self.specs and not self.specs[name].timed for name in timed)
-        return bool(timed) and not self.op.cuts_steps and (self.op.scope == "step" or not ended)
+        changed = self.op.cuts_steps or self.op.makes_steps
+        return bool(timed) and not changed and (self.op.scope == "step" or not ended)
 
 
 def _left_time_out(table: Table) -> bool:

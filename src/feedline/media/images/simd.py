@@ -87,6 +87,12 @@ def minus(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def times(_: Any, a: Any, b: Any) -> Any:
+    """`times(a, b)` is `a * b`."""
+    return a(a, a), lambda _, builder, __, pair: builder.fmul(*pair)
+
+
+@intrinsic
 def transpose16(_: Any, source: Any, stride: Any, rows: Any, out: Any, pitch: Any) -> Any:
     """`transpose16(source, stride, rows, out, pitch)` transposes a tile of bytes or floats.
 
