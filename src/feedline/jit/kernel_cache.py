@@ -7,6 +7,7 @@ Nearly every name of Numba's here is private, so none is looked up before `self_
 """
 
 import contextlib
+import gc
 import pickle
 from typing import Any, Protocol
 
@@ -29,7 +30,13 @@ def serve(dispatcher: Any, store: Store) -> None:
         if store.read(str(signature)) is not None:  # Loading need not wait for other processes.
             return load_or_compile(signature)
         with numba.core.compiler_lock.global_compiler_lock, store.turn(str(signature)):
-            return load_or_compile(signature)
+            collecting = gc.isenabled()
+            gc.disable()  # Its passes over Numba's objects take a seventh of the time to compile.
+            try:
+                return load_or_compile(signature)
+            finally:
+                if collecting:
+                    gc.enable()
 
     dispatcher._cache, dispatcher.compile = _Cache(store), in_turn
 

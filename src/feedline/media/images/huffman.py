@@ -124,12 +124,9 @@ def _table_of(decompressor: Bytes, persistent: int, block: int, ac: int) -> int:
     """Return the address of the DC or AC table of a block, which is then up to date."""
     own = component(decompressor, load32(decompressor, members.MEMBERS + 4 * block))
     number = 4 * ac + own["tables"][ac]
-    address = persistent + _TABLES_START + number * _TABLE_SIZE
-    update_table(
-        array_at(address, 1, TABLE)[0],
-        load64(decompressor, members.HUFFMAN_TABLES + 8 * number),
-        ac,
-    )
+    address = persistent + _TABLES_START + int(number) * _TABLE_SIZE
+    codes = load64(decompressor, members.HUFFMAN_TABLES + 8 * number)
+    update_table(array_at(address, 1, TABLE)[0], codes, ac)
     return address
 
 

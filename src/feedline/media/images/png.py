@@ -143,6 +143,11 @@ def _unfilter(data: Bytes, start: int, length: int, stride: int, step: int) -> b
     if kind == _UP:
         for i in range(first, stop):
             store8(data, i, load8(data, i) + load8(data, i - stride))
+    elif kind == _SUB and step == 1:  # As below, the byte before stays in a register.
+        left = 0
+        for i in range(first, stop):
+            left += load8(data, i)
+            store8(data, i, left)
     elif kind == _SUB:
         for i in range(first + step, stop):
             store8(data, i, load8(data, i) + load8(data, i - step))
