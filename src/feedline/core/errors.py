@@ -21,6 +21,9 @@ class Error(Exception):
         True
 
     Where one of Python's own exceptions fits too, as it does here, the error is also one of those.
+
+    Args:
+        *arguments: The message. Any URL in it loses its password and its query.
     """
 
     def __init__(self, *arguments: object) -> None:
@@ -39,6 +42,9 @@ class DataError(Error):
         record 0
 
     For a record in a file, the message gives the file, the record's number and its byte offset.
+
+    Args:
+        *arguments: The message.
     """
 
 
@@ -51,6 +57,9 @@ class ArgumentError(Error, ValueError):
         ... except fl.ArgumentError as error:
         ...     print(error)
         steps must be a whole number of at least 1, not 0.
+
+    Args:
+        *arguments: The message.
     """
 
 
