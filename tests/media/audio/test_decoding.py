@@ -109,6 +109,15 @@ def test_only_an_ogg_that_misstates_its_length_is_counted(kind):
     assert_same(ours[:40_000], reference(data))
 
 
+def test_vorbis_is_measured_without_its_decoder(monkeypatch):
+    monkeypatch.setattr("feedline.media.audio.library.measure", None)
+    for steps, rate, channels in (1, 8000, 1), (700, 44_100, 2), (90_001, 22_050, 3):
+        samples = np.random.default_rng(steps).uniform(-0.5, 0.5, (steps, channels))
+        soundfile.write(file := io.BytesIO(), samples, rate, format="OGG")
+        (found,) = read_headers(Spans.of([file.getvalue()]))
+        assert (found["length"], found["rate"], found["channels"]) == (steps, rate, channels)
+
+
 def test_opus_that_starts_within_a_packet_is_read_as_soundfile_reads_it():
     *pages, last = ogg_pages(sound("opus", 600))
     data = b"".join([*pages, with_checksum(_patched(last, 5, b"\1"))])

@@ -24,7 +24,7 @@ from feedline.media.audio.words import big32, mark
 OGG = mark(b"OggS")
 _VORBIS, _OPUS = mark(b"\1vorbis\0"), mark(b"OpusHead")
 _FLAGS, _GRANULE, _SERIAL, _NUMBER, _CHECKSUM, _SEGMENTS, _LACING = 5, 6, 14, 18, 22, 26, 27
-_BLOCK_SIZES = 28  # In the first packet of Vorbis.
+_CHANNELS, _RATE, _BLOCK_SIZES = 11, 12, 28  # In the first packet of Vorbis.
 _FIRST_PAGE, _LAST_PAGE = 2, 4
 
 
@@ -70,7 +70,7 @@ def read_ogg(data: Bytes, sound: Any, scratch: Bytes) -> int:
     if codec != _VORBIS and codec != _OPUS:
         return NO_SOUND
     sound.format, sound.length = VORBIS if codec == _VORBIS else OPUS, UNKNOWN
-    position = pages = packets = setup = 0
+    position = pages = packets = setup = claimed = 0
     ended = False
     while position < len(data):
         is_page = position + 4 <= len(data) and load32(data, position) == OGG
@@ -99,6 +99,7 @@ def read_ogg(data: Bytes, sound: Any, scratch: Bytes) -> int:
             return SEVERAL
         if load32(data, position + _NUMBER) != load32(data, _NUMBER) + pages:
             return DAMAGED
+        claimed = load64(data, position + _GRANULE)
         position, pages, ended = stop, pages + 1, flags & _LAST_PAGE != 0
     if codec == _VORBIS and not books_are_small(scratch[:setup]):
         return UNREADABLE
@@ -106,6 +107,11 @@ def read_ogg(data: Bytes, sound: Any, scratch: Bytes) -> int:
     sound.size, sound.uncounted = position, sure == UNKNOWN
     # The decoder of Opus never quite forgets, so a seek changes the samples.
     sound.seeks_to = max(0, sure) if codec == _VORBIS else 0
+    if codec == _VORBIS and ended and sure != UNKNOWN and claimed > 0:
+        # To open it just for these would take half as long as to decode a short sound.
+        first = _LACING + load8(data, _SEGMENTS)
+        sound.channels, sound.rate = load8(data, first + _CHANNELS), load32(data, first + _RATE)
+        sound.length = claimed
     return FINE
 
 
