@@ -43,7 +43,7 @@ def writing(folder):
     def case(name, rows, **options):
         return Case(name, len(rows), lambda: ours(rows), lambda: theirs(rows, **options))
 
-    yield case("write, small rows", [ROW] * 50_000)
+    yield case("write, small rows", [ROW] * 20_000)
     yield case("write, large rows", [ROW | {"x": np.ones(5000, "f4")}] * 1000)
     yield case("write, bytes", [example_of(ROW)] * 100_000, encode=bytes)
     x = ragged(50_000, 40, lambda n: RANDOM.random(n, np.float32))

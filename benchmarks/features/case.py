@@ -17,7 +17,7 @@ from feedline.core.threads import default_threads
 
 RANDOM = np.random.default_rng(1)
 Fixed = tf.io.FixedLenFeature
-_SECONDS = 0.1
+_SECONDS, _LONG = 0.1, 0.3
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Case:
         return row
 
     def _rate(self, clock, *ways):
-        """Each way runs once, which also warms up. The quickest then runs at least once more."""
+        """Each way runs once, which also warms up. The quickest then runs again."""
 
         def seconds(work, calls=1):
             began = clock()
@@ -67,6 +67,8 @@ class Case:
             return (clock() - began) / calls
 
         firsts, times = list(map(seconds, ways)), []
+        if len(ways) > 1 and min(firsts) > _LONG:  # The first way has warmed up the second.
+            return self.count / min(firsts)
         calls = 1 + int(_SECONDS / 10 / max(1e-4, min(firsts)))
         while calls * sum(times) < _SECONDS and len(times) < 20:
             times.append(seconds(ways[np.argmin(firsts)], calls))

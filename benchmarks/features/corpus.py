@@ -1,4 +1,4 @@
-"""Other projects' records, repeated to 48 MiB, with every key parsed, in rows a second:"""
+"""Other projects' records, repeated to 24 MiB, with every key parsed, in rows a second:"""
 
 import sys
 
@@ -9,7 +9,7 @@ from benchmarks.features.case import Fixed, loading, mapped, records, written
 from benchmarks.features.pictures import decoded, exact_jpeg
 from tests.support.corpus import CORPUS, EXPECTED
 
-_SIZE = 48 << 20
+_SIZE = 24 << 20
 
 
 def spec_of(field):
@@ -22,7 +22,7 @@ def spec_of(field):
 
 def repeated(name, path, payloads):
     size = sum(map(len, payloads)) / len(payloads)
-    paths = written(path, rows=payloads, count=min(200_000, int(_SIZE / size)))
+    paths = written(path, rows=payloads, count=min(50_000, int(_SIZE / size)))
     dataset, batch_size = fl.open(paths), int(min(128, max(2, 2e6 / size)))
     plain, lists = (
         {
@@ -54,7 +54,7 @@ def cases(folder):
         yield repeated(project, folder / project, list(fl.read_records(CORPUS / name)))
 
     rows = [{"x": path.read_bytes()} for path in sorted(CORPUS.glob("photos/*_640.jpg"))]
-    paths = written(folder / "photos", rows=rows, count=400)
+    paths = written(folder / "photos", rows=rows, count=200)
 
     def resized(data):
         return tf.cast(tf.image.resize(exact_jpeg(data), (224, 224), antialias=True), tf.uint8)

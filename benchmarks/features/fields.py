@@ -22,7 +22,7 @@ Ragged = tf.io.RaggedFeature
 
 
 def cases(folder):
-    for label, rows, longest in ("short", 60_000, 6), ("long", 3000, 1500):
+    for label, rows, longest in ("short", 30_000, 6), ("long", 2000, 1500):
         yield from lists(folder / label, label, rows, longest)
     yield from steps(folder)
 

@@ -42,7 +42,7 @@ def decoded(paths, decode):
 
 def cases(folder):
     random = np.random.default_rng(0)
-    for height, width, count, size in (36, 44, 6000, 100), (700, 900, 160, 4):
+    for height, width, count, size in (36, 44, 3000, 100), (700, 900, 64, 4):
         pictures = [photographs.crop(random, height, width) for _ in range(8)]
         for name, (encoder, field, decode) in FORMATS.items():
             rows = [{"x": encoder(picture)} for picture in pictures]

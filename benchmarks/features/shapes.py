@@ -38,5 +38,5 @@ def cases(folder):
     yield scalars("10,000 shards of 10 rows", list(map(str, writer.paths)), "n")
 
     yield scalars("100 rows in all", written(folder / "few", {"n": np.arange(100)}), "n", size=10)
-    paths = written(folder / "many", {"n": np.arange(20_000)})
+    paths = written(folder / "many", {"n": np.arange(5000)})
     yield scalars("batches of one row", paths, "n", size=1)

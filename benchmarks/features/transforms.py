@@ -98,7 +98,7 @@ ON_GREY = {
 
 
 def cases(folder):
-    for side, count, size in (40, 10_000, 100), (600, 96, 4):
+    for side, count, size in (40, 5000, 100), (600, 64, 4):
         picture = photographs.crop(np.random.default_rng(0), side, side)
         for pixels, ways in (picture, on_colour(side)), (picture[..., :1] // 64, ON_GREY):
             shape = pixels.shape

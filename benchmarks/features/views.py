@@ -20,7 +20,7 @@ SPEC = {"x": Fixed(24, tf.float32), "n": Fixed((), tf.int64)}
 
 
 def cases(folder):
-    for label, count in ("few", 2000), ("many", 200_000):
+    for label, count in ("few", 2000), ("many", 80_000):
         for case in [*of_rows(folder / label, count), *of_lists(folder / label, count // 10)]:
             case.name += f", {label}"
             yield case
