@@ -219,7 +219,7 @@ def _mixed(column: Column, spec: Spec, shift: int, weight: float, box: Box) -> C
     array = np.asarray(resolved(column))
     size = array.shape[1 + outer :][:2] if "y" in spec.axes else (1, math.prod(array.shape[1:]))
     flat = array.reshape(math.prod(array.shape[: 1 + outer]), *size, -1 if array.size else 0)
-    if by_kernel:
+    if by_kernel and (array.size > _AT_ONCE or "y" in spec.axes):  # NumPy is quicker on labels.
         pictures = Pictures.of(flat, "", mask=False)
         return np.reshape(finished(pictures, **steps).resolve(), array.shape)
     result, pasted = memory.empty(flat.shape, flat.dtype), np.s_[box[0] : box[2], box[1] : box[3]]
