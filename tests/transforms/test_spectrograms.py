@@ -148,6 +148,21 @@ def test_buckets_sort_by_the_sound_and_compute_only_a_sample(monkeypatch):
     assert all(batch["_mask/y"].all() for batch in loader)
 
 
+class Shorten(fl.Transform):
+    def changes(self, batch, targets, draws):
+        rows = [x[: 1 + 97 * len(x) % 13] for x in batch["x"]]
+        return {"x": fl.RaggedArray.from_lengths(np.concatenate(rows), list(map(len, rows)))}
+
+
+def test_buckets_go_by_frames_whatever_made_or_changed_them():
+    sounds = ragged(noise(*range(200, 20, -9)))
+    fine, coarse = (sounds.map(fl.Spectrogram(8, hop, on="x")) for hop in (2, 50))
+    for rows in coarse, fl.concat([fine, coarse]), fine.map(Shorten(on="x")):
+        loaders = (fl.Loader(d, 4, batching=fl.Buckets("x")) for d in (rows, rows.cache()))
+        for ours, stored in zip(*loaders, strict=True):
+            assert np.array_equal(ours["x"].values, stored["x"].values)
+
+
 def test_rows_without_sound_stay_absent(speech):
     plain = fl.from_arrays({"x": np.ones((6, 99), "f4"), "n": np.arange(6)})
     for rows in speech, plain:

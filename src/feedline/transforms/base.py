@@ -211,7 +211,7 @@ class BuiltIn(Transform):
     """One of our transforms. It takes only its targets, and leaves their pictures encoded."""
 
     scope: Scope = "step"
-    random, takes_deferred = False, True
+    random, takes_deferred, keeps_lengths = False, True, True
 
 
 def names_in(on: On) -> Sequence[str] | None:

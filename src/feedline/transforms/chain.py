@@ -30,6 +30,7 @@ class Combination(Op):
         self.random = any(part.random for part in self.parts)
         self.cuts_steps = any(part.cuts_steps for part in self.parts)
         self.makes_steps = any(part.makes_steps for part in self.parts)
+        self.keeps_lengths = all(part.keeps_lengths for part in self.parts)
         self.mixes_rows = any(part.mixes_rows for part in self.parts)
         self.takes_deferred = all(part.takes_deferred for part in self.parts)
         self.needs_pixels = any(part.needs_pixels for part in self.parts)

@@ -46,7 +46,7 @@ def columns_named(names: str | Iterable[str], given: Specs, caller: str) -> list
 class Rename(Op):
     """Gives the result's columns, each from one given column. It leaves the others out."""
 
-    scope, random, takes_stream = "step", False, False
+    scope, random, takes_stream, keeps_lengths = "step", False, False, True
 
     def __init__(self, sources: Mapping[str, str], fields: Mapping[str, str]) -> None:
         """`sources` has the former name of each column, and `fields` the new one of some fields."""

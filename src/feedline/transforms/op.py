@@ -39,6 +39,8 @@ class Op(ABC):
     """Whether it keeps only some steps of each sequence, so that the others need not be read."""
     makes_steps = False
     """Whether its sequences have other steps than it was given, as frames of samples are."""
+    keeps_lengths = False
+    """Whether it is known not to change how many frames a ragged spectrogram has."""
     in_processes = False
     """Whether it runs in the pool of worker processes that serves the thread."""
 

@@ -68,7 +68,7 @@ class Spectrogram(BuiltIn):
 
     default_kinds = ("audio",)
     scope = "row"
-    makes_steps = True
+    makes_steps, keeps_lengths = True, False
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class Spectrogram(BuiltIn):
                 f"n_fft must be even. For frames of {n_fft} samples, pass {n_fft + 1} and "
                 f"window={n_fft}."
             )
-        self._analysis = Analysis(
+        self.analysis = Analysis(
             plan_for(n_fft),
             _window_of(n_fft if window is None else window, n_fft),
             whole_number("hop", hop, least=1, most=_LONGEST),
@@ -148,9 +148,9 @@ class Spectrogram(BuiltIn):
             outer = Items.of(resolved(batch[name]), len(spec.axes) - 1)
             sounds = as_ragged(outer.values)
             offsets = sounds.checked_offsets()
-            frames = offsets_of(self._analysis.frames_in(np.diff(offsets)))
+            frames = offsets_of(self.analysis.frames_in(np.diff(offsets)))
             bands = self._bands_for(name, spec)
-            values = self._analysis.spectra(as_floats(sounds.values), offsets, frames, bands)
+            values = self.analysis.spectra(as_floats(sounds.values), offsets, frames, bands)
             if self._factor:
                 self._take_logarithms(values, frames)
             results: dict[str, Column] = {name: values}
@@ -162,8 +162,12 @@ class Spectrogram(BuiltIn):
             changed |= {key: outer.rebuilt(rows.with_values(v)) for key, v in results.items()}
         return changed
 
+    def frames_rows_of(self, name: str, given: Specs) -> bool:
+        """Return whether each row of a column is one sound that it cuts into frames."""
+        return name in self.targets(given) and len(given[name].axes) == 1
+
     def _frames_in(self, samples: int | None) -> int | None:
-        return samples and int(self._analysis.frames_in(np.array(samples)))
+        return samples and int(self.analysis.frames_in(np.array(samples)))
 
     def _framed(self, spec: Spec) -> Spec:
         shape = *spec.shape[:-1], self._frames_in(spec.shape[-1])
@@ -171,7 +175,7 @@ class Spectrogram(BuiltIn):
 
     def _middles(self, offsets: Ints, frames: Ints) -> Ints:
         """Return the sample in the middle of each frame, or else the last one of its sound."""
-        rows, analysis = owners_of(frames), self._analysis
+        rows, analysis = owners_of(frames), self.analysis
         starts = (np.arange(len(rows)) - frames[rows]) * analysis.hop + analysis.start
         middles = offsets[rows] + np.maximum(starts + len(analysis.window) // 2, 0)
         return np.asarray(np.minimum(middles, offsets[rows + 1] - 1))
@@ -195,7 +199,7 @@ class Spectrogram(BuiltIn):
                 f"it with Audio(rate={self._rate})."
             )
         return _bands(
-            self._analysis.n_fft,
+            self.analysis.n_fft,
             self._mels,
             spec.rate or self._rate,
             self._f_min,

@@ -22,6 +22,7 @@ from feedline.datasets.views.concatenation import Concatenation, pick
 from feedline.datasets.views.mapped import Mapped
 from feedline.datasets.views.selection import Selection
 from feedline.datasets.views.timing import timed_columns
+from feedline.media.audio.spectra import Analysis
 from feedline.storage.cache import cache_folder
 from feedline.storage.numbers import (
     Numbers,
@@ -32,6 +33,7 @@ from feedline.storage.numbers import (
     pieces_of,
 )
 from feedline.storage.shared_arrays import Writer, is_few, key_of, shared_arrays, stretches
+from feedline.transforms.spectrogram import Spectrogram
 
 T = TypeVar("T")
 _Reduce: TypeAlias = Callable[[Batch], Column]
@@ -93,7 +95,7 @@ def lengths_of(table: Table, name: str, *, to_sort: bool = False) -> Numbers | A
 
     Where an op has padded the column or left it out, that is what it was before the op. Single
     numbers that are not int64 come as a shared array of their own dtype. Lengths `to_sort` by
-    are those of a spectrogram's sound, which are cached and need no decoding.
+    are worked out from those of a spectrogram's sound, which are cached and need no decoding.
     """
     spec, own = table.specs.get(name), not (to_sort and _is_framed(table, name))
     if own and spec and (0 in spec.ragged or not (spec.axes or spec.dtype_name == "bytes")):
@@ -102,7 +104,10 @@ def lengths_of(table: Table, name: str, *, to_sort: bool = False) -> Numbers | A
             return _numbers(table, what, [name], reduce, 1)[0]
         return _held(table, what, [name], reduce, 1, _write_values, lambda arrays: arrays[""])
     if isinstance(table, Mapped) and len(former := table.op.former_names(name)) == 1:
-        return lengths_of(table.table, *former, to_sort=to_sort)
+        before = lengths_of(table.table, *former, to_sort=to_sort)
+        if isinstance(table.op, Spectrogram) and table.op.frames_rows_of(name, table.given):
+            return _in_frames(as_numbers(before), table.op.analysis)
+        return before
     if isinstance(table, Selection):
         return table.chosen(lengths_of(table.table, name, to_sort=to_sort))
     if isinstance(table, Concatenation):
@@ -116,8 +121,14 @@ def lengths_of(table: Table, name: str, *, to_sort: bool = False) -> Numbers | A
     raise ArgumentError(f"{name!r} is neither ragged nor one number. Choose another.")
 
 
+def _in_frames(samples: Numbers, analysis: Analysis) -> Numbers:
+    framing = f"frames {analysis.hop} {analysis.pad} {len(analysis.window)}"
+    frames = map(analysis.frames_in, samples.pieces())
+    return Numbers.of(lambda: key_of(framing, samples), lambda: frames, len(samples))
+
+
 def _is_framed(table: Table, name: str) -> bool:
-    """Return whether an op has made a column's steps from others, and none has cut them since."""
+    """Return whether a column is a spectrogram whose lengths nothing can have changed since."""
     if isinstance(table, Selection | Concatenation):
         return all(_is_framed(part, name) for part in table.inputs)
     if not isinstance(table, Mapped) or table.op.cuts_steps:
@@ -125,7 +136,9 @@ def _is_framed(table: Table, name: str) -> bool:
     inputs, former = table.op.inputs(table.given), table.op.former_names(name)
     if inputs is None or len(former) != 1 or not table.given.keys() >= set(former):
         return False
-    return (table.op.makes_steps and name in inputs) or _is_framed(table.table, *former)
+    if isinstance(table.op, Spectrogram) and table.op.frames_rows_of(name, table.given):
+        return True
+    return (table.op.keeps_lengths or name not in inputs) and _is_framed(table.table, *former)
 
 
 def lengths_of_all(table: Table, names: Sequence[str]) -> list[Numbers]:
