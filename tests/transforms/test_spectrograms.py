@@ -206,6 +206,12 @@ def test_standardize_is_numpys(per, axis):
         assert_close(ours, (row - row.mean(axis)) / np.sqrt(row.var(axis) + 0.01))
 
 
+@pytest.mark.parametrize("dtype", ["f8", "i8", "i4"])
+def test_standardize_keeps_differences_that_float32_would_lose(dtype):
+    (found,) = results([np.array([0, 2], dtype) + 1_700_000_000], fl.Standardize(on="x"))
+    assert_close(found, [-1, 1])
+
+
 @pytest.mark.parametrize(("cap", "chances"), [("range", [1, 1, 1, 1]), ("width", [1, 1, 1, 5])])
 def test_spec_augment_draws_widths_and_places_evenly(cap, chances):
     ones = np.ones((4000, 12, 6), "f4")

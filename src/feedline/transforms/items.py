@@ -72,10 +72,10 @@ class Items:
         return stack
 
 
-def as_floats(values: Array) -> Array:
-    """Return values as a kernel takes them: float32, contiguous and writable."""
-    ready = values.dtype == np.float32 and values.flags.carray
-    return values if ready else memory.copied(values, np.float32)
+def as_floats(values: Array, dtype: type[np.floating[Any]] = np.float32) -> Array:
+    """Return values as a kernel takes them: floats, contiguous and writable."""
+    ready = values.dtype == dtype and values.flags.carray
+    return values if ready else memory.copied(values, dtype)
 
 
 def flags_of(name: str, spec: Spec, columns: Collection[str]) -> list[str]:

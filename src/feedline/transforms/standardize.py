@@ -81,7 +81,9 @@ class Standardize(BuiltIn):
         items = Items.of(column)
         if isinstance(items.values, list):
             raise ArgumentError("Standardize needs frames of one size. Put Resize before it.")
-        values = as_floats(np.asarray(items.values))
+        # Large values that differ little, such as times, would all be equal in float32.
+        values = np.asarray(items.values)
+        values = as_floats(values, np.float32 if np.can_cast(values.dtype, "f4") else np.float64)
         result = memory.empty(values.shape, np.float32)
         if values.size:
             width = values.shape[-1] if values.ndim > 2 or (items.levels and values.ndim > 1) else 1
