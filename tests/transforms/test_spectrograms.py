@@ -212,6 +212,12 @@ def test_standardize_keeps_differences_that_float32_would_lose(dtype):
     assert_close(found, [-1, 1])
 
 
+def test_standardize_leaves_out_the_padding_of_a_pack():
+    frames = ragged(noise(90)).map(fl.Spectrogram(8, 4, on="x"))
+    packed = frames.pack(40).map(fl.Standardize()).select("x")[0]["x"]
+    assert_close(packed, np.pad(frames.map(fl.Standardize())[0]["x"], [(0, 17), (0, 0)]))
+
+
 @pytest.mark.parametrize(("cap", "chances"), [("range", [1, 1, 1, 1]), ("width", [1, 1, 1, 5])])
 def test_spec_augment_draws_widths_and_places_evenly(cap, chances):
     ones = np.ones((4000, 12, 6), "f4")

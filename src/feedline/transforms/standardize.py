@@ -66,11 +66,11 @@ class Standardize(BuiltIn):
         return replace(spec, dtype=np.float32, class_names=None)
 
     def inputs(self, given: Specs) -> Mapping[str, Collection[str]]:
-        return {n: (n, *flags_of(n, spec, given)) for n, spec in self.targets(given).items()}
+        return {n: (n, *_flags(n, spec, given)) for n, spec in self.targets(given).items()}
 
     def changes(self, batch: UserBatch, targets: Specs, draws: Draws) -> UserBatch:
         return {
-            name: self._of(resolved(batch[name]), [batch[f] for f in flags_of(name, spec, batch)])
+            name: self._of(resolved(batch[name]), [batch[f] for f in _flags(name, spec, batch)])
             for name, spec in targets.items()
         }
 
@@ -95,6 +95,12 @@ class Standardize(BuiltIn):
             figures, out = np.empty((2, width)), result.reshape(lines.shape)
             _standardize(lines, offsets, real, self._apart, self._epsilon, figures, out)
         return items.rebuilt(result)
+
+
+def _flags(name: str, spec: Spec, columns: Collection[str]) -> list[str]:
+    """Return a column's own flags, and the one mask that `pack` gives all of a row's tokens."""
+    packed = spec.axes[:1] == ("token",) and "_mask" in columns
+    return flags_of(name, spec, columns) + ["_mask"] * packed
 
 
 @kernel
