@@ -86,6 +86,17 @@ def test_a_hash_has_tensorflows_ids(log, name):
     assert repr(field) == f"Hash({FIELDS[name]!r}, 7)"
 
 
+def test_a_cross_of_an_absent_value_is_marked_absent():
+    rows = fl.from_arrays({"a": np.arange(1), "b": np.arange(1)})
+    joined = fl.concat([rows, rows.select("a"), rows.select("b")], fill=True)
+    crossed = joined.map(fl.Cross(["a", "b"], 99, to="x"))
+    (batch,) = fl.Loader(crossed, 3)
+    assert batch.keys() == crossed.columns.keys()
+    assert batch["_present/x"].tolist() == [True, False, False]
+    assert crossed.column("_present/x").tolist() == [True, False, False]
+    assert crossed.column("x").tolist() == batch["x"].tolist()
+
+
 def test_what_cannot_be_crossed_is_refused(log):
     rows = fl.open(log, FIELDS).map(fl.Normalize(0, 1, scale=1, on="pair"), fl.Pad(9, on="seen"))
     for names, to, words in [

@@ -8,8 +8,8 @@ import numpy as np
 from feedline.arrays.deferred import resolved
 from feedline.arrays.ragged import RaggedArray
 from feedline.arrays.runs import offsets_of
-from feedline.arrays.specs import Spec, Specs
-from feedline.arrays.types import Column, UserBatch
+from feedline.arrays.specs import Spec, Specs, flags_like, label_of
+from feedline.arrays.types import Batch, Column, UserBatch
 from feedline.core.errors import ArgumentError, RowError
 from feedline.core.options import whole_number
 from feedline.core.types import Ints, i64
@@ -58,7 +58,7 @@ class Cross(BuiltIn):
         if not isinstance(to, str) or not to:
             raise ArgumentError(f"to must be the name of the new column, not {to!r}.")
         super().__init__(names)
-        self._names, self._to = tuple(names), to
+        self._names, self._to, self._present = tuple(names), to, f"_present/{to}"
         self._buckets = whole_number("buckets", buckets, least=1)
         self._key = whole_number("hash_key", hash_key, most=(1 << 63) - 1)
 
@@ -91,10 +91,23 @@ class Cross(BuiltIn):
         elif sizes:
             size = None if None in sizes else math.prod(size or 0 for size in sizes)
             result = Spec(dtype=np.int64, shape=(size,), field=self._to)
-        return {**given, self._to: result}
+        flag = {self._present: flags_like(result, 0)} if self._flags(given) else {}
+        return {**given, self._to: result, **flag}
 
     def inputs(self, given: Specs) -> Mapping[str, Collection[str]]:
-        return {self._to: self._names}
+        taken = *self._names, *(flags := self._flags(given))
+        return dict.fromkeys([self._to, self._present] if flags else [self._to], taken)
+
+    def _flags(self, given: Specs) -> list[str]:
+        """Return the columns that say in which rows one that is crossed is only filled in."""
+        flags = (f"_present/{label_of(name, given[name])}" for name in self._names)
+        return [flag for flag in flags if flag in given and not given[flag].axes]
+
+    def __call__(self, batch: Batch, given: Specs, draws: Draws) -> Batch:
+        batch = super().__call__(batch, given, draws)
+        if flags := [np.asarray(batch[flag]) for flag in self._flags(given)]:
+            return batch | {self._present: np.all(flags, axis=0)}
+        return batch
 
     def changes(self, batch: UserBatch, targets: Specs, draws: Draws) -> UserBatch:
         rows = len(batch[self._names[0]])
