@@ -45,6 +45,8 @@ FLAWED = {
     "a last scan ends early": PROGRESSIVE[:-12] + END,
     "a wrong restart": RESTARTS[: RESTART + 1] + b"\xd3" + RESTARTS[RESTART + 2 :],
     "an early restart": RESTARTS[: RESTART - 6] + RESTARTS[RESTART:],
+    "a comment in a scan": PLAIN[: SCAN + 100] + b"\xff\xfe\0\2" + END,
+    "a bad marker before a restart": RESTARTS[: RESTART - 9] + b"\xff\x57" + RESTARTS[RESTART:],
     "a bad code": PLAIN[: SCAN + 100] + b"\xff\0" * 6 + PLAIN[SCAN + 112 :],
     "too many rows": png_of(zlib.compress(ROWS + bytes(500))),
     "a late wrong checksum": png_of(zlib.compress(ROWS)[:-4], b"abcd"),
@@ -82,6 +84,17 @@ def test_a_crop_of_a_spoilt_scan_is_that_part_of_the_whole(sound):
         assert distance(rows.map(fl.CenterCrop((4, 20)))[0]["x"], whole[22:26, 22:42]) == 0
         read += 1
     assert read > 50
+
+
+@pytest.mark.parametrize("marker", [b"\xff\x57", b"\xff\xc0", b"\xff\xd8"])
+def test_a_marker_that_pillow_refuses_in_a_scan_is_an_error(marker):
+    data = PLAIN[: SCAN + 100] + marker + PLAIN[SCAN + 102 :]
+    with pytest.raises(OSError, match="broken"):
+        pillow(data)
+    rows = fl.from_arrays({"x": np.array([data], object)}).cast({"x": fl.Image()})
+    for each in rows, rows.map(fl.CenterCrop((4, 20))):
+        with pytest.raises(fl.DataError, match="damaged JPEG"):
+            each[0]
 
 
 def test_verify_lists_them_and_tells_them_from_the_unreadable(tmp_path, capsys):

@@ -147,4 +147,6 @@ def _read_part(
         if count <= 0:
             return 0, 0
         done += count
+    if members.met_bad_marker(scratch):
+        return 0, 0
     return int(first + (left - load32(scratch, _CROP)) * channels), stride
