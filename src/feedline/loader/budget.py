@@ -6,6 +6,7 @@ from feedline.core.errors import ArgumentError
 from feedline.core.options import GIB, MIB, format_size
 from feedline.jit.quota import Quota
 from feedline.planning.plan import Plan
+from feedline.planning.segments import SegmentPlan
 from feedline.workers.pool import PART_SIZE
 
 _LEAST_DEFAULT, _DEFAULT_A_THREAD = GIB, 192 * MIB
@@ -55,6 +56,8 @@ class Budget:
         self.largest_batch = min(
             batching.batch_size, len(plan.order) * (batching.epochs or 1 << 40)
         )
+        # Requests of segments wait for one another. At full size, a pass took half as long again.
+        self._request_size = _REQUEST_SIZE * (2 if isinstance(plan, SegmentPlan) else 3) // 3
         self._pool, self._listed = plan.pool_needs()
         self.memory = memory or self._enough(_DEFAULT_FOR_REQUESTS, default_memory(threads))
         self.cache = self._cache(self.memory)
@@ -102,7 +105,7 @@ class Budget:
             return 1
         share = self.for_requests / (6 * self._threads)
         rows = min(
-            min(_REQUEST_SIZE, share) / max(self._stored_lately, self.decoded, _ROW_PLAN),
+            min(self._request_size, share) / max(self._stored_lately, self.decoded, _ROW_PLAN),
             3 * share / max(1, self._scratch),
             self._work_limit / self._work,
             _REQUEST_TIME / self._time,

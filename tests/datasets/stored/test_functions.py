@@ -219,10 +219,12 @@ def test_a_killed_worker_is_an_error_that_leaves_nothing_to_read(tmp_path, cache
 
 
 def test_workers_start_without_numba():
+    caller = os.getpid()
+
     def noted(row):
         import sys
 
-        if sys.argv == ["-c"] and "numba" in sys.modules:
+        if os.getpid() != caller and "numba" in sys.modules:
             raise ImportError("A worker has imported Numba.")
         return {"x": row["x"] + 1}
 
