@@ -71,4 +71,4 @@ def test_a_damaged_one_is_located_by_the_loader_and_by_verify(tmp_path, capsys):
     with pytest.raises(fl.DataError, match=r"record 3.*PNG"):
         list(fl.Loader(fl.open(path, {"image": fl.Image(fl.Payload())}), 2))
     assert main(["verify", str(path), "--pictures"]) == 1
-    assert "record 3" in capsys.readouterr().out
+    assert "record 3" in " ".join(capsys.readouterr().out.split())

@@ -118,3 +118,6 @@ def huggingface():
 
 
 globals()[kind]()
+if torch.distributed.is_initialized():  # A thread of Gloo that outlives Python aborts the process.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
