@@ -8,7 +8,7 @@ import numpy as np
 from feedline.arrays.spans import Spans
 from feedline.core.errors import RowError
 from feedline.core.types import Array, Bytes, Ints, Struct
-from feedline.jit.kernel import brief_kernel, helper, inline
+from feedline.jit.kernel import brief_kernel, helper, inline, lock_again, unlock_for
 from feedline.jit.native import SLACK, array_at, load8, load32
 from feedline.media.images.other_formats import HEAD, other_format
 from feedline.media.images.pixels import (
@@ -104,6 +104,7 @@ def png_samples(colour_type: int) -> int:
 @brief_kernel
 def _read_headers(spans: Ints, indices: bool, narrow: bool, table: Array) -> tuple[int, int]:
     """Fill `table`. Returns a row and its fault, or 0. `SLACK` covers all fixed positions."""
+    state = unlock_for(8 * len(spans))  # Each header is a miss of the processor's caches.
     for row in range(len(spans)):
         picture, size = table[row], spans[row, 1]
         picture["address"], picture["size"], picture["type"] = spans[row, 0], size, UINT8
@@ -123,9 +124,11 @@ def _read_headers(spans: Ints, indices: bool, narrow: bool, table: Array) -> tup
         else:
             fault = UNKNOWN
         if fault:
+            lock_again(state)
             return row, fault
         if narrow:
             picture["type"] = UINT8
+    lock_again(state)
     return 0, 0
 
 
