@@ -183,3 +183,6 @@ def after_a_tuner():
 for name in sys.argv[2:]:
     globals()[name]()
     print("passed", name)
+if size > 1:  # A thread of Gloo that outlives Python aborts the process.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
