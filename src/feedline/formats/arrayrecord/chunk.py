@@ -8,28 +8,25 @@ from feedline.arrays.runs import offsets_of
 from feedline.arrays.spans import Spans
 from feedline.core.types import Bytes, Ints
 from feedline.formats.arrayrecord.decoding import BLOCK, decode
+from feedline.formats.tfrecord.chunk import FileChunk
 from feedline.formats.tfrecord.framing import CHANGED
 from feedline.jit import memory
 from feedline.jit.kernel import kernel
 from feedline.jit.native import SLACK
 from feedline.jit.quota import Account, charging, current_account, holding
 from feedline.storage import posix
-from feedline.storage.advice import advise
-from feedline.storage.chunks import TABLE_ENTRY, Chunk
+from feedline.storage.chunks import TABLE_ENTRY
 from feedline.storage.posix import read_at, read_cached, switch_file
 
 if TYPE_CHECKING:
     from feedline.formats.tfrecord.files import RecordFiles
 
 
-class GroupChunk(Chunk):
+class GroupChunk(FileChunk):
     """Some blocks of ArrayRecord files."""
-
-    files: "RecordFiles"
 
     def __init__(self, files: "RecordFiles", blocks: Ints) -> None:
         super().__init__(files, blocks)
-        self._advised = not posix.CAN_ADVISE
         self._positions = np.empty(0, np.int64)
 
     @property
@@ -39,11 +36,6 @@ class GroupChunk(Chunk):
     @property
     def _buffer_size(self) -> int:
         return self.stored_size
-
-    def advise(self) -> None:
-        if not self._advised and self._records is None:
-            self._advised = True
-            advise(self._ranges(), self.files.paths_on_disk.table)
 
     def offsets(self, places: Ints) -> Ints:
         self.records()

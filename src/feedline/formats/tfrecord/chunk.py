@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from feedline.formats.tfrecord.files import RecordFiles
 
 
-class RecordChunk(Chunk):
-    """Some blocks of TFRecord files."""
+class FileChunk(Chunk):
+    """Some blocks of `RecordFiles`, of which the disk can be told beforehand."""
 
     files: "RecordFiles"
 
@@ -37,8 +37,13 @@ class RecordChunk(Chunk):
 
     def advise(self) -> None:
         if not self._advised and self._records is None:
-            self._advised, paths = True, self.files.paths_on_disk
+            self._advised = True
+            paths = self.files.paths_on_disk  # Held here, since another thread may replace them.
             advise(self._ranges(), paths.table)
+
+
+class RecordChunk(FileChunk):
+    """Some blocks of TFRecord files."""
 
     def _ranges(self) -> Ints:
         offsets = self.files.blocks["offset"][self.blocks]
